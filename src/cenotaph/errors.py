@@ -1,0 +1,75 @@
+"""Every error that Cenotaph raises. They carry positions and causes, never payloads or names."""
+
+
+class CenotaphError(Exception):
+    """The root of all Cenotaph errors."""
+
+
+class InputError(CenotaphError, ValueError):
+    """An argument, file or setting is wrong. Nothing was written."""
+
+
+class FormatError(CenotaphError):
+    """The data was written by a newer release. Upgrade Cenotaph."""
+
+
+class NotFoundError(CenotaphError):
+    """There is no such store, tenant, subject, stream or record."""
+
+
+class ConflictError(CenotaphError):
+    """The write contradicts what is already recorded. Nothing was written."""
+
+
+class StaleStreamError(ConflictError):
+    """Another writer appended first. Read the stream again, then retry."""
+
+    def __init__(self, expected: int, actual: int) -> None:
+        super().__init__(expected, actual)
+        self.expected, self.actual = expected, actual
+
+    def __str__(self) -> str:
+        return f"the stream is at version {self.actual}, not {self.expected}"
+
+
+class SubjectErasedError(CenotaphError):
+    """The write names a forgotten person. Drop it, or readmit them first."""
+
+
+class AccessDeniedError(CenotaphError):
+    """The database account, Vault token or passphrase does not allow this."""
+
+
+class UnavailableError(CenotaphError):
+    """A service did not answer. The same call may work later."""
+
+
+class DatabaseUnavailableError(UnavailableError):
+    """The database is down, full or locked."""
+
+
+class KeyServiceUnavailableError(UnavailableError):
+    """The key store is down or sealed. This says nothing about whether a key exists."""
+
+
+class KeyMissingError(CenotaphError):
+    """The key store has neither a key nor a record of destroying it: wrong mount, or lost in a restore."""
+
+
+class VerificationError(CenotaphError):
+    """The evidence does not hold. `position` is the first bad record, where there is one."""
+
+    def __init__(self, cause: str, position: int | None = None) -> None:
+        super().__init__(cause, position)
+        self.cause, self.position = cause, position
+
+    def __str__(self) -> str:
+        return self.cause if self.position is None else f"position {self.position}: {self.cause}"
+
+
+class CorruptError(VerificationError):
+    """A read or write met a record that is not what was stored. Run `verify`."""
+
+
+class RestoredError(VerificationError):
+    """The database or the key store has gone back in time. If that was a restore, run `reconcile`."""
