@@ -1,0 +1,188 @@
+"""The bytes of the local key store, format 1, as docs/keys.md describes them. No I/O."""
+
+import hashlib
+import os
+import struct
+import unicodedata
+from collections.abc import Callable
+from enum import IntEnum
+from typing import Annotated, NamedTuple
+
+import msgspec
+from cryptography.exceptions import InvalidTag
+from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+from cryptography.hazmat.primitives.kdf.scrypt import Scrypt
+
+from cenotaph.errors import AccessDeniedError, CorruptError, FormatError
+from cenotaph.keys.base import SECRET_SIZE, Anchor
+from cenotaph.proofs.keyid import KEY_ID_SIZE, Scope
+
+FORMAT = 1
+MASTER_FILE = "master.json"
+SLOTS_FILE = "slots"
+ANCHOR_FILES = "anchor-*.json"
+
+# A power of two, so that no slot straddles a disk sector and overwriting one is atomic.
+SLOT_SIZE = 128
+_HEADER = struct.Struct(">BBB17x16s32s")
+_ADDRESS = struct.Struct(">BI")
+_GENERATION = 0
+_NONCE_SIZE = 12
+_TAG_SIZE = 16
+_MASTER_CONTEXT = b"cenotaph master key 1"
+
+
+class State(IntEnum):
+    LIVE = 1
+    DESTROYED = 2
+
+
+class Kind(IntEnum):
+    SECRET = 0
+    AUTHORITY = 1
+    CHECKPOINT = 2
+
+
+class Label(NamedTuple):
+    """Whose key a slot holds, and what for."""
+
+    kind: int
+    key: bytes
+    tenant_digest: bytes
+
+    @classmethod
+    def of(cls, kind: Kind, key: bytes, tenant: str) -> "Label":
+        return cls(kind, key, _digest(tenant))
+
+
+def new_key_id(scope: Scope, slot: int) -> bytes:
+    return _ADDRESS.pack(scope, slot) + os.urandom(KEY_ID_SIZE - _ADDRESS.size)
+
+
+def slot_number(key: bytes) -> int:
+    return int(_ADDRESS.unpack_from(key)[1])
+
+
+def seal_slot(master: AESGCM, label: Label, secret: bytes | None) -> bytes:
+    """Return a live slot, or without a secret a destroyed one, which is authenticated just the same."""
+    header = _HEADER.pack(
+        State.LIVE if secret else State.DESTROYED, label.kind, _GENERATION, label.key, label.tenant_digest
+    )
+    return header + _wrap(master, secret or bytes(SECRET_SIZE), header)
+
+
+def claimed_label(slot: bytes) -> Label:
+    """Return what a slot says about itself. Only `open_slot` tells whether that is true."""
+    _, kind, _, key, tenant_digest = _HEADER.unpack_from(slot.ljust(SLOT_SIZE, b"\0"))
+    return Label(kind, key, tenant_digest)
+
+
+def open_slot(master: AESGCM, slot: bytes, number: int) -> bytes | None:
+    """Return the slot's secret, or None if it was destroyed."""
+    secret = _unwrap(master, slot[_HEADER.size :], slot[: _HEADER.size]) if len(slot) == SLOT_SIZE else None
+    if secret is None:
+        raise CorruptError(f"key slot {number} is damaged; restore the key folder from a backup")
+    return secret if slot[0] == State.LIVE else None
+
+
+class _Versioned(msgspec.Struct):
+    format: int
+
+
+class _Stretch(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    # The bounds keep a damaged file from asking for all of the machine's memory.
+    salt: bytes
+    log_n: Annotated[int, msgspec.Meta(ge=14, le=20)]
+    r: Annotated[int, msgspec.Meta(ge=8, le=16)]
+    p: Annotated[int, msgspec.Meta(ge=1, le=16)]
+
+    def cipher(self, passphrase: str) -> AESGCM:
+        text = unicodedata.normalize("NFC", passphrase).encode(errors="surrogateescape")
+        return AESGCM(Scrypt(self.salt, SECRET_SIZE, 1 << self.log_n, self.r, self.p).derive(text))
+
+
+class Master(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """The key that wraps every slot, itself wrapped if there is a passphrase."""
+
+    format: int
+    generation: int
+    scrypt: _Stretch | None
+    key: bytes
+
+    def __post_init__(self) -> None:
+        if len(self.key) != SECRET_SIZE + (_NONCE_SIZE + _TAG_SIZE if self.scrypt else 0):
+            raise ValueError("the key has the wrong length")
+
+    def __repr__(self) -> str:
+        return f"Master(format={self.format}, generation={self.generation})"
+
+    @classmethod
+    def generate(cls, passphrase: str | None) -> "Master":
+        key = os.urandom(SECRET_SIZE)
+        if passphrase is None:
+            return cls(FORMAT, _GENERATION, None, key)
+        stretch = _Stretch(os.urandom(16), log_n=17, r=8, p=1)
+        return cls(FORMAT, _GENERATION, stretch, _wrap(stretch.cipher(passphrase), key, _MASTER_CONTEXT))
+
+    @classmethod
+    def decode(cls, content: bytes) -> "Master":
+        try:
+            found = msgspec.json.decode(content, type=_Versioned).format
+            if found > FORMAT:
+                raise FormatError(
+                    f"the keys are in format {found} and this release reads format {FORMAT}; upgrade Cenotaph"
+                )
+            return msgspec.json.decode(content, type=cls)
+        except (msgspec.DecodeError, UnicodeDecodeError):
+            raise CorruptError(f"{MASTER_FILE} is damaged; restore the key folder from a backup") from None
+
+    def encode(self) -> bytes:
+        return msgspec.json.encode(self)
+
+    def unlock(self, passphrase: Callable[[], str | None]) -> AESGCM:
+        if self.scrypt is None:
+            return AESGCM(self.key)
+        given = passphrase()
+        if not given:
+            raise AccessDeniedError("the keys are under a passphrase; set CENOTAPH_PASSPHRASE")
+        key = _unwrap(self.scrypt.cipher(given), self.key, _MASTER_CONTEXT)
+        if key is None:
+            raise AccessDeniedError("the passphrase does not unlock the keys; check CENOTAPH_PASSPHRASE")
+        return AESGCM(key)
+
+
+class _StoredAnchor(msgspec.Struct, forbid_unknown_fields=True):
+    note: str
+    revision: Annotated[int, msgspec.Meta(ge=1)]
+
+
+def anchor_file(tenant: str) -> str:
+    return ANCHOR_FILES.replace("*", _digest(tenant).hex())
+
+
+def encode_anchor(anchor: Anchor) -> bytes:
+    return msgspec.json.encode(_StoredAnchor(*anchor))
+
+
+def decode_anchor(content: bytes) -> Anchor:
+    try:
+        stored = msgspec.json.decode(content, type=_StoredAnchor)
+    except (msgspec.DecodeError, UnicodeDecodeError):
+        raise CorruptError("the anchor file is damaged; restore the key folder from a backup") from None
+    return Anchor(stored.note, stored.revision)
+
+
+def _digest(tenant: str) -> bytes:
+    return hashlib.sha256(tenant.encode()).digest()
+
+
+def _wrap(cipher: AESGCM, secret: bytes, context: bytes) -> bytes:
+    nonce = os.urandom(_NONCE_SIZE)
+    return nonce + cipher.encrypt(nonce, secret, context)
+
+
+def _unwrap(cipher: AESGCM, wrapped: bytes, context: bytes) -> bytes | None:
+    try:
+        return cipher.decrypt(wrapped[:_NONCE_SIZE], wrapped[_NONCE_SIZE:], context)
+    except InvalidTag:
+        return None
