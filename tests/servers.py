@@ -24,6 +24,7 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
 from cenotaph.keys.settings import VaultSettings
+from cenotaph.keys.vault_setup import bootstrap
 
 CHECKOUT = Path(__file__).resolve().parent.parent
 AMBIENT = ("VAULT_", "PG", "CENOTAPH_")
@@ -262,8 +263,6 @@ class Vault(_Server):
         self.client.token = self.root_token
 
         if self._bootstrap:
-            from cenotaph.keys.vault_setup import bootstrap
-
             bootstrap(VaultSettings(), self.environ())
 
     def _configure(self, port, cluster_port):

@@ -1,0 +1,9 @@
+# Reads the latest checkpoints, and no secret.
+# `cenotaph init` rewrites this policy. To change it, make a copy under another name.
+
+path "cenotaph-anchors/data/*" { capabilities = ["read"] }
+
+# Every role checks the mounts' type and settings before it relies on them.
+path "sys/mounts/cenotaph-*" { capabilities = ["read"] }
+path "cenotaph-keys/config" { capabilities = ["read"] }
+path "cenotaph-anchors/config" { capabilities = ["read"] }

@@ -1,0 +1,9 @@
+# Takes raft snapshots. Restoring one replaces all of Vault and is left to its administrators.
+# `cenotaph init` rewrites this policy. To change it, make a copy under another name.
+
+path "sys/storage/raft/snapshot" { capabilities = ["read"] }
+
+# Every role checks the mounts' type and settings before it relies on them.
+path "sys/mounts/cenotaph-*" { capabilities = ["read"] }
+path "cenotaph-keys/config" { capabilities = ["read"] }
+path "cenotaph-anchors/config" { capabilities = ["read"] }
