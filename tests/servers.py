@@ -56,19 +56,13 @@ def write_certificate(certificate, private_key):
     name = x509.Name.from_rfc4514_string(f"CN=test-{secrets.token_hex(4)}")
     now, day = datetime.datetime.now(datetime.UTC), datetime.timedelta(days=1)
     signed = (
-        x509.CertificateBuilder(
-            name, name, key.public_key(), x509.random_serial_number(), now - day, now + day
-        )
-        .add_extension(
-            x509.SubjectAlternativeName([x509.IPAddress(ipaddress.ip_address("127.0.0.1"))]), False
-        )
+        x509.CertificateBuilder(name, name, key.public_key(), x509.random_serial_number(), now - day, now + day)
+        .add_extension(x509.SubjectAlternativeName([x509.IPAddress(ipaddress.ip_address("127.0.0.1"))]), False)
         .sign(key, hashes.SHA256())
     )
     pem = serialization.Encoding.PEM
     certificate.write_bytes(signed.public_bytes(pem))
-    private_key.write_bytes(
-        key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
-    )
+    private_key.write_bytes(key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()))
 
 
 class _Server:
@@ -257,9 +251,7 @@ class Vault(_Server):
                     f"-dev-listen-address=127.0.0.1:{port}",
                 ]
             )
-            self._unseal_key, self.root_token = self._await_log(
-                r"Unseal Key: (\S+)\nRoot Token: (\S+)\n"
-            ).groups()
+            self._unseal_key, self.root_token = self._await_log(r"Unseal Key: (\S+)\nRoot Token: (\S+)\n").groups()
         self.client.token = self.root_token
 
         if self._bootstrap:

@@ -96,9 +96,7 @@ class Kubernetes(_Double):
             "kubernetes.io": {"namespace": "agents", "serviceaccount": {"name": "cenotaph", "uid": "uid-1"}},
         }
         signed = b".".join(_base64(json.dumps(part).encode()) for part in ({"alg": "RS256"}, claims))
-        token = (
-            signed + b"." + _base64(self._key.sign(signed, padding.PKCS1v15(), hashes.SHA256()))
-        ).decode()
+        token = (signed + b"." + _base64(self._key.sign(signed, padding.PKCS1v15(), hashes.SHA256()))).decode()
         self.valid.add(token)
         return token
 

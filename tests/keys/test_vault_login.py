@@ -52,9 +52,7 @@ def test_without_credentials_the_error_lists_the_ways_in(vault, connect, tmp_pat
         connect({"VAULT_ADDR": vault.address, "HOME": str(tmp_path)}).anchor("north")
 
 
-@pytest.mark.parametrize(
-    ("token", "error"), [("hvs.hidden", AccessDeniedError), ("hvs.hidden\nx", InputError)]
-)
+@pytest.mark.parametrize(("token", "error"), [("hvs.hidden", AccessDeniedError), ("hvs.hidden\nx", InputError)])
 def test_a_bad_token_is_refused_and_not_repeated(vault, connect, token, error):
     with pytest.raises(error, match="token") as refusal:
         connect({"VAULT_ADDR": vault.address, "VAULT_TOKEN": token}).anchor("north")

@@ -57,9 +57,7 @@ def test_a_kv_v1_mount_is_refused(vault, connect, mount):
     assert f"{mount}-anchors/" not in vault.client.sys.list_mounted_secrets_engines()
 
 
-@pytest.mark.parametrize(
-    "setting", [{"max_versions": 5}, {"cas_required": False}, {"delete_version_after": "1h"}]
-)
+@pytest.mark.parametrize("setting", [{"max_versions": 5}, {"cas_required": False}, {"delete_version_after": "1h"}])
 def test_wrong_settings_are_refused_until_bootstrap_mends_them(vault, connect, mount, setting):
     bootstrap(VaultSettings(mount=mount), vault.environ())
     vault.client.write_data(f"{mount}-keys/config", data=setting)

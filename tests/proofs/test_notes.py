@@ -170,9 +170,7 @@ def test_a_proof_round_trips(extra, line):
         proof.verify_leaf(A)
 
 
-@pytest.mark.parametrize(
-    "rest", ["", "\nextra YWJj", "\nindex 01", "\nindex 1\nextra YWJj", "\nindex 1\nAAAA"]
-)
+@pytest.mark.parametrize("rest", ["", "\nextra YWJj", "\nindex 01", "\nindex 1\nextra YWJj", "\nindex 1\nAAAA"])
 def test_a_malformed_proof_is_refused(rest):
     with pytest.raises(VerificationError):
         TlogProof.parse(f"{HEADER}{rest}\n\n{sign(TEXT)}")

@@ -1,0 +1,1 @@
+"""Verification, checkpoints, and evidence that stands without the store."""

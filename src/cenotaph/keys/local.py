@@ -52,9 +52,7 @@ class _Slots:
         # Rounding down overwrites a torn last slot, whose id was never handed out.
         first = os.fstat(self._descriptor).st_size // SLOT_SIZE
         secrets = {new_key_id(scope, first + n): os.urandom(SECRET_SIZE) for n in range(count)}
-        slots = (
-            seal_slot(self._master, Label.of(kind, key, tenant), secret) for key, secret in secrets.items()
-        )
+        slots = (seal_slot(self._master, Label.of(kind, key, tenant), secret) for key, secret in secrets.items())
         self._write(first, b"".join(slots))
         return secrets
 
@@ -133,9 +131,7 @@ class LocalKeys(KeyStore):
                 slots.overwrite(label)
             local_backup.remove_drafts(self._folder)
             if any(slots.get(label) is not Absent.DESTROYED for label in held):
-                raise KeyServiceUnavailableError(
-                    "an overwritten key can still be read; check the disk and retry"
-                )
+                raise KeyServiceUnavailableError("an overwritten key can still be read; check the disk and retry")
         return set(ids) - {label.key for label in held}
 
     def create_signer(self, tenant: str, role: Role) -> tuple[bytes, bytes]:

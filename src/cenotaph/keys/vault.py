@@ -30,9 +30,7 @@ _THREADS = 8
 class VaultKeys(KeyStore):
     """Opening makes no request. Each mount is checked before its first use."""
 
-    def __init__(
-        self, store_id: str, settings: VaultSettings, environ: Mapping[str, str] = os.environ
-    ) -> None:
+    def __init__(self, store_id: str, settings: VaultSettings, environ: Mapping[str, str] = os.environ) -> None:
         if not re.fullmatch(r"[0-9a-f]{32}", store_id):
             raise InputError("a store id is 32 lower-case hexadecimal digits")
         self._store = store_id
@@ -79,14 +77,10 @@ class VaultKeys(KeyStore):
                 found = _read(vault, self._mounts.keys, f"metadata/{path}")
                 if found is None:
                     return key
-                live = [
-                    int(number) for number, version in found["versions"].items() if not version["destroyed"]
-                ]
+                live = [int(number) for number, version in found["versions"].items() if not version["destroyed"]]
                 if not live:
                     return None
-            raise KeyServiceUnavailableError(
-                f"Vault has not confirmed that key {key.hex()} is destroyed; retry"
-            )
+            raise KeyServiceUnavailableError(f"Vault has not confirmed that key {key.hex()} is destroyed; retry")
 
         require_erasable(ids)
         return {key for key in self._each("destroy keys", destroy_one, set(ids)) if key}
@@ -195,9 +189,7 @@ class VaultKeys(KeyStore):
         self._check(mount)
         return self._client.call(action, request)
 
-    def _each(
-        self, action: str, request: Callable[[Item, hvac.Client], T], items: Collection[Item]
-    ) -> list[T]:
+    def _each(self, action: str, request: Callable[[Item, hvac.Client], T], items: Collection[Item]) -> list[T]:
         """Make one request for each item, since KV has no batch calls."""
 
         def one(item: Item) -> T:

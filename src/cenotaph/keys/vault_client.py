@@ -37,9 +37,7 @@ class VaultClient:
         namespace = environ.get("VAULT_NAMESPACE") or settings.namespace
 
         def connect(token: str) -> hvac.Client:
-            return hvac.Client(
-                self.address, token, timeout=timeout, session=self._session, namespace=namespace
-            )
+            return hvac.Client(self.address, token, timeout=timeout, session=self._session, namespace=namespace)
 
         self._login = Login(connect, environ)
 
@@ -122,6 +120,4 @@ def _is_passing(error: BaseException) -> bool:
         return not isinstance(error, Forbidden | Unauthorized | InvalidPath)
     if isinstance(error, requests.exceptions.SSLError):
         return "certificate" not in _tls_reason(error)
-    return isinstance(
-        error, requests.ConnectionError | requests.Timeout | requests.exceptions.ChunkedEncodingError
-    )
+    return isinstance(error, requests.ConnectionError | requests.Timeout | requests.exceptions.ChunkedEncodingError)

@@ -74,9 +74,7 @@ class Login:
         try:
             jwt = file.read_text(errors="replace").strip()
         except OSError as error:
-            raise InputError(
-                f"cannot read {file}: {error.strerror}; check VAULT_KUBERNETES_TOKEN_FILE"
-            ) from error
+            raise InputError(f"cannot read {file}: {error.strerror}; check VAULT_KUBERNETES_TOKEN_FILE") from error
         return self._exchange("kubernetes", role=self._environ["VAULT_KUBERNETES_ROLE"], jwt=jwt)
 
     def _token_file(self) -> str:
@@ -91,9 +89,7 @@ class Login:
     def _exchange(self, method: str, **credentials: str | None) -> str:
         mount = self._environ.get("VAULT_AUTH_MOUNT") or method
         try:
-            answer: Any = self._connect("").login(
-                f"/v1/auth/{mount}/login", use_token=False, json=credentials
-            )
+            answer: Any = self._connect("").login(f"/v1/auth/{mount}/login", use_token=False, json=credentials)
         except (Forbidden, InvalidPath, InvalidRequest):
             # Vault's reason may quote a credential.
             raise AccessDeniedError(

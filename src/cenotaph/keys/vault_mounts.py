@@ -51,9 +51,7 @@ def exists(client: VaultClient, mount: Mount) -> bool:
     found = client.call(f"check the mount {mount.path}", engine)
     # On KV v1 every v2 call seems to work, and a destroyed key stays readable.
     if found not in (None, mount.engine):
-        raise InputError(
-            f"the Vault mount {mount.path} is {found}, not {mount.engine}; choose another mount prefix"
-        )
+        raise InputError(f"the Vault mount {mount.path} is {found}, not {mount.engine}; choose another mount prefix")
     return found is not None
 
 

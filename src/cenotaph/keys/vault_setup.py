@@ -30,9 +30,7 @@ def policies(settings: VaultSettings) -> dict[str, str]:
     # A wheel has keyvault/ inside the package, and a checkout beside src/.
     folder = (package if (package / "keyvault").is_dir() else package.parent.parent) / "keyvault/policies"
     return {
-        f"{settings.mount}-{role}": (folder / f"{role}.hcl")
-        .read_text()
-        .replace("cenotaph-", f"{settings.mount}-")
+        f"{settings.mount}-{role}": (folder / f"{role}.hcl").read_text().replace("cenotaph-", f"{settings.mount}-")
         for role in ROLES
     }
 

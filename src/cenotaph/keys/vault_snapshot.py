@@ -86,9 +86,7 @@ def _await_removal(client: VaultClient, marker: str) -> None:
         # Likewise for the credentials of a login.
         return
     except tenacity.RetryError:
-        raise KeyServiceUnavailableError(
-            "Vault took the snapshot but has not come back; read its log"
-        ) from None
+        raise KeyServiceUnavailableError("Vault took the snapshot but has not come back; read its log") from None
 
 
 def _require_raft(client: VaultClient) -> None:
@@ -118,6 +116,4 @@ def _is_whole(file: Path) -> bool:
                     digests[member.name] = digest.hexdigest()
     except (tarfile.TarError, zlib.error, EOFError):
         return False
-    return "SHA256SUMS.sealed" in digests and all(
-        digests.get(name) in listed for name in ("meta.json", "state.bin")
-    )
+    return "SHA256SUMS.sealed" in digests and all(digests.get(name) in listed for name in ("meta.json", "state.bin"))

@@ -1,0 +1,1 @@
+"""Forgetting, and making it last through restores."""

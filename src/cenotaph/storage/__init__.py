@@ -1,0 +1,1 @@
+"""Tables, migrations, and the statements that run on SQLite and PostgreSQL."""

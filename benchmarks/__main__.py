@@ -1,0 +1,17 @@
+"""`python -m benchmarks [NAME ...]` prints the tables of docs/performance.md."""
+
+import sys
+from contextlib import ExitStack
+from importlib import import_module
+
+from tests.servers import NotInstalledError, Postgres
+
+with ExitStack() as stack:
+    databases = {"SQLite": lambda: None}
+    try:
+        databases["PostgreSQL"] = stack.enter_context(Postgres(fsync=True)).new_database
+    except NotInstalledError as error:
+        print(f"Leaving out PostgreSQL: {error}", file=sys.stderr)
+    for name in sys.argv[1:] or ["versus"]:
+        import_module(f"benchmarks.{name}").report(databases)
+        print()

@@ -1,0 +1,81 @@
+"""Cenotaph and its peer behind one interface, each on a new database with the same durability."""
+
+import uuid
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from urllib.parse import urlsplit
+
+from eventsourcing.application import Application
+from eventsourcing.cryptography import AESCipher
+
+from cenotaph import NewEvent, Store
+
+
+class Cenotaph:
+    """Each stream is about a person of its own, with a key of their own."""
+
+    def __init__(self, folder, url):
+        self._folder, self._url = folder / "cenotaph", url
+        self.store = Store.create(self._folder, db=url)
+
+    def append(self, stream, version, payloads):
+        subject = f"person-{stream}"
+        events = [NewEvent("Said", payload, subject=subject) for payload in payloads]
+        self.store.append(f"chat-{stream}", events, expected_version=version)
+
+    def replay(self, stream):
+        return [event.data for event in self.store.read(f"chat-{stream}")]
+
+    def reopen(self):
+        self.store.close()
+        self.store = Store.open(self._folder)
+
+    def close(self):
+        self.store.close()
+
+
+@dataclass(frozen=True)
+class Said:
+    originator_id: uuid.UUID
+    originator_version: int
+    timestamp: datetime
+    data: dict
+
+
+class Peer:
+    """`eventsourcing` at its lowest level: one AES key, no chain, no aggregates."""
+
+    def __init__(self, folder, url):
+        self._settings = {
+            "CIPHER_TOPIC": "eventsourcing.cryptography:AESCipher",
+            "CIPHER_KEY": AESCipher.create_key(32),
+            "PERSISTENCE_MODULE": "eventsourcing.sqlite",
+            "SQLITE_DBNAME": str(folder / "peer.db"),
+            "SQLITE_LOCK_TIMEOUT": "60",
+        }
+        if url:
+            parts = urlsplit(url)
+            self._settings |= {
+                "PERSISTENCE_MODULE": "eventsourcing.postgres",
+                "POSTGRES_DBNAME": parts.path[1:],
+                "POSTGRES_HOST": parts.hostname,
+                "POSTGRES_PORT": str(parts.port),
+                "POSTGRES_USER": parts.username,
+                "POSTGRES_PASSWORD": "unused",
+                "POSTGRES_POOL_SIZE": "16",
+            }
+        self._app = Application(self._settings)
+
+    def append(self, stream, version, payloads):
+        name, now = uuid.UUID(int=stream), datetime.now(UTC)
+        self._app.events.put([Said(name, version + n, now, payload) for n, payload in enumerate(payloads, 1)])
+
+    def replay(self, stream):
+        return [event.data for event in self._app.events.get(uuid.UUID(int=stream))]
+
+    def reopen(self):
+        self._app.close()
+        self._app = Application(self._settings)
+
+    def close(self):
+        self._app.close()

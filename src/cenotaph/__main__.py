@@ -1,0 +1,3 @@
+from cenotaph.cli import main
+
+main(prog_name="cenotaph")

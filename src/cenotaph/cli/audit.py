@@ -1,0 +1,253 @@
+"""Commands that make and check evidence."""
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from cenotaph.cli import output
+from cenotaph.cli.common import FAILED, FILE, NEW_FILE, Place, by_option, json_option, require_folder
+from cenotaph.cli.output import counted, note, say
+from cenotaph.errors import InputError, VerificationError
+
+if TYPE_CHECKING:
+    from cenotaph.audit.auditor import Auditor
+    from cenotaph.audit.verify import Report
+
+db_option = click.option(
+    "--db",
+    metavar="URL",
+    help="Read this PostgreSQL URL or SQLite file, with no home folder and no key store.",
+)
+
+
+def demand_options(command: Callable[..., None]) -> Callable[..., None]:
+    for option in (
+        click.option("--timestamp-roots", type=FILE, help="Require a timestamp under these PEM certificates."),
+        click.option(
+            "--witness",
+            "witnesses",
+            multiple=True,
+            metavar="VKEY",
+            help="Require this witness's cosignature.",
+        ),
+        click.option("--checkpoint", type=FILE, help="Your own copy of a checkpoint, which the log must extend."),
+    ):
+        command = option(command)
+    return command
+
+
+def _demands(checkpoint: Path | None, witnesses: tuple[str, ...], timestamp_roots: Path | None) -> dict[str, Any]:
+    return {
+        "checkpoint": checkpoint.read_text("utf-8-sig", "surrogateescape") if checkpoint else None,
+        "witnesses": witnesses,
+        "timestamp_roots": timestamp_roots.read_bytes() if timestamp_roots else None,
+    }
+
+
+@contextmanager
+def _verdict(as_json: bool) -> Iterator[None]:
+    try:
+        yield
+    except VerificationError as error:
+        if as_json:
+            output.json_lines([{"ok": False, "position": error.position, "cause": error.cause}])
+        else:
+            say(f"FAILED: {error}")
+        sys.exit(FAILED)
+
+
+def _passed(result: object) -> None:
+    import msgspec
+
+    output.json_lines([{"ok": True, **msgspec.to_builtins(result)}])
+
+
+@contextmanager
+def _auditor(place: Place, db: str | None) -> Iterator["Auditor"]:
+    from cenotaph.audit.auditor import Auditor
+
+    if db:
+        with Auditor.open(db, tenant=place.tenant) as auditor:
+            yield auditor
+    else:
+        with place.open() as store:
+            yield store.auditor()
+
+
+@click.command()
+@demand_options
+@click.option("--key", metavar="VKEY", help="The log's verifier key, as you were given it.")
+@click.option("--since", is_flag=True, help="Check only the records that are newer than the checkpoint.")
+@click.option("--deep", is_flag=True, help="Also decrypt everything, and check names and destroyed keys.")
+@db_option
+@json_option
+@click.pass_obj
+def verify(
+    place: Place, /, key: str | None, since: bool, deep: bool, db: str | None, as_json: bool, **own: Any
+) -> None:
+    """Check that nothing was changed, and name the first position where something was.
+
+    It needs no decryption key. With --checkpoint and --key it needs no key store either.
+
+    \b
+    Examples:
+      cenotaph verify
+      cenotaph verify --db postgresql://auditor@db/cenotaph --checkpoint march.note --key "$VKEY"
+    """
+    from cenotaph.audit.auditor import Auditor
+
+    demands = _demands(**own)
+    if db and deep:
+        raise InputError("--deep needs the key store, so it cannot go with --db")
+    with _verdict(as_json):
+        if db or (key and demands["checkpoint"] and not deep):
+            with Auditor.open(db or place.database(), tenant=place.tenant) as auditor:
+                with output.progress("Verifying") as progress:
+                    report = auditor.verify(key=key, since=since, progress=progress, **demands)
+        else:
+            with place.open(read_only=True) as store:
+                if deep:
+                    store.unlock()
+                with output.progress("Verifying") as progress:
+                    report = store.verify(key=key, since=since, deep=deep, progress=progress, **demands)
+    if as_json:
+        _passed(report)
+    else:
+        _show(report)
+
+
+def _show(report: "Report") -> None:
+    checked = counted(report.records - report.since, "record")
+    say(f"OK: {checked} verified{', and decrypted' if report.deep else ''}, {report.events:,} of them events.")
+    if report.since:
+        say(f"Only records after position {report.since:,} were read. Earlier ones were not checked again.")
+    if report.complete:
+        say(f"A signed checkpoint covers {counted(report.covered, 'record')}. Newer than it: {report.newer:,}.")
+    else:
+        say("Completeness was not checked: without a checkpoint, a cut or rewritten log would pass too.")
+    if report.erasures:
+        purged = counted(report.purged_parts, "payload")
+        say(f"Removed under {counted(report.erasures, 'signed erasure')}: {purged}. Nothing else is missing.")
+    if report.pending_erasures:
+        say(f"Not finished: {counted(report.pending_erasures, 'erasure')}. Run `cenotaph erasures --finish`.")
+    for position in report.restores:
+        say(f"A restore from backup is recorded at position {position:,}.")
+    _show_endorsements(report)
+
+
+def _show_endorsements(result: Any) -> None:
+    if result.witnesses:
+        say(f"Cosigned by {', '.join(result.witnesses)}.")
+    if result.timestamp:
+        say(f"Timestamped {output.when(result.timestamp)} UTC.")
+
+
+@click.command()
+@click.option("--key", "show_key", is_flag=True, help="Print the verifier key in its place.")
+@db_option
+@click.pass_obj
+def checkpoint(place: Place, show_key: bool, db: str | None) -> None:
+    """Print a signed checkpoint of the log, for an auditor to keep.
+
+    \b
+    Examples:
+      cenotaph checkpoint > march.note
+      cenotaph checkpoint --key
+    """
+    with _auditor(place, db) as auditor:
+        sys.stdout.buffer.write((f"{auditor.verifier_key()}\n" if show_key else str(auditor.checkpoint())).encode())
+
+
+@click.command()
+@click.argument("position", type=click.IntRange(1, 2**62))
+@db_option
+@click.pass_obj
+def prove(place: Place, position: int, db: str | None) -> None:
+    """Print a proof that one record is in the log. It holds no payload and no name.
+
+    \b
+    Example:
+      cenotaph prove 42 > 42.tlog-proof
+    """
+    with _auditor(place, db) as auditor:
+        sys.stdout.buffer.write(str(auditor.prove(position)).encode())
+
+
+@click.command("rotate-signers")
+@by_option
+@click.pass_obj
+def rotate_signers(place: Place, by: str | None) -> None:
+    """Retire the signing keys, and print the new verifier key. Older ones keep working.
+
+    \b
+    Example:
+      cenotaph rotate-signers
+    """
+    with place.open() as store:
+        say(str(store.rotate_signers(actor=by)))
+    note("Back up the keys now, and give the new verifier key to your witnesses.")
+
+
+@click.group()
+def audit() -> None:
+    """Export evidence, and check it offline.
+
+    \b
+    Examples:
+      cenotaph audit export --out march.bundle
+      cenotaph audit check march.bundle --key "$VKEY"
+    """
+
+
+@audit.command()
+@click.option("--out", type=NEW_FILE, required=True, help="Where to write the bundle.")
+@db_option
+@click.pass_obj
+def export(place: Place, out: Path, db: str | None) -> None:
+    """Write every envelope, control record and checkpoint, with no payload and no name.
+
+    \b
+    Example:
+      cenotaph audit export --out march.bundle
+    """
+    require_folder(out)
+    with _auditor(place, db) as auditor, output.progress("Exporting") as progress:
+        size = auditor.export(out, progress=progress).size
+    say(f"Wrote {counted(size, 'record')} to {out}.")
+
+
+@audit.command()
+@click.argument("file", type=FILE)
+@click.option("--key", required=True, metavar="VKEY", help="The log's verifier key, as you were given it.")
+@demand_options
+@json_option
+def check(file: Path, key: str, as_json: bool, **own: Any) -> None:
+    """Verify a bundle, a proof or a certificate, with only the public key.
+
+    \b
+    Example:
+      cenotaph audit check certificate.json --key "$VKEY"
+    """
+    from cenotaph.audit.offline import check_evidence
+
+    with _verdict(as_json), output.progress("Checking"):
+        found = check_evidence(file, key, **_demands(**own))
+    if as_json:
+        _passed(found)
+        return
+    say(f"OK: the {found.kind} holds, under a signed checkpoint of {counted(found.covered, 'record')}.")
+    if found.position:
+        say(f"Position {found.position:,} is a {found.type} with id {found.id}.")
+    if it := found.statement:
+        say(
+            f"Erasure {it.erasure} of {counted(it.events, 'event')} was completed at "
+            f"{output.when(it.completed_at)} UTC, with {counted(it.keys_destroyed, 'key')} destroyed."
+        )
+    _show_endorsements(found)
+
+
+COMMANDS = (verify, checkpoint, prove, rotate_signers, audit)

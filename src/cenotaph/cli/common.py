@@ -1,0 +1,111 @@
+"""What the commands share: opening the store, common options, and errors as exit codes."""
+
+import os
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import click
+
+from cenotaph import errors
+from cenotaph.cli.output import note
+
+if TYPE_CHECKING:
+    from cenotaph.store import Store
+
+FAILED, BAD_INPUT, NOT_DONE, UNAVAILABLE, NOT_FOUND = 1, 2, 3, 4, 5
+
+_EXIT_CODES: dict[type[Exception], int] = {
+    errors.InputError: BAD_INPUT,
+    errors.FormatError: BAD_INPUT,
+    errors.UnavailableError: UNAVAILABLE,
+    errors.NotFoundError: NOT_FOUND,
+}
+
+NEW_FILE = click.Path(dir_okay=False, writable=True, path_type=Path)
+FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, for scripts.")
+yes_option = click.option("--yes", "-y", is_flag=True, help="Do not ask first.")
+
+
+def _login() -> str | None:
+    import getpass
+
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):
+        return None
+
+
+by_option = click.option(
+    "--by",
+    envvar="CENOTAPH_ACTOR",
+    default=_login,
+    metavar="NAME",
+    help="Who is acting, for the record.  [env: CENOTAPH_ACTOR; default: your login name]",
+)
+
+
+class Place(NamedTuple):
+    home: Path
+    tenant: str
+
+    def open(self, *, read_only: bool = False) -> "Store":
+        from cenotaph.store import Store
+
+        return Store.open(self.home, tenant=self.tenant, read_only=read_only, passphrase=_ask_passphrase)
+
+    def database(self) -> str:
+        from cenotaph.home import Home
+
+        return Home.open(self.home).url
+
+
+def _ask_passphrase() -> str | None:
+    if os.environ.get("CENOTAPH_PASSPHRASE") or not sys.stdin.isatty():
+        return None
+    return str(click.prompt("Passphrase of the key store", hide_input=True, err=True))
+
+
+def confirm(question: str) -> None:
+    try:
+        if click.confirm(question, err=True):
+            return
+        hint = ""
+    except click.Abort:
+        hint = " To go ahead without being asked, pass --yes."
+        note("")
+    note(f"Nothing was changed.{hint}")
+    sys.exit(NOT_DONE)
+
+
+def require_folder(file: Path) -> None:
+    if not file.parent.is_dir() or not os.access(file.parent, os.W_OK):
+        raise errors.InputError(f"{file.parent} is not a folder that you can write to")
+
+
+class Group(click.Group):
+    def invoke(self, context: click.Context) -> Any:
+        try:
+            result = super().invoke(context)
+            sys.stdout.flush()
+        except errors.CenotaphError as error:
+            note(f"Error: {error}")
+            sys.exit(next((code for kind, code in _EXIT_CODES.items() if isinstance(error, kind)), FAILED))
+        except BrokenPipeError:
+            # The reader has all that it wanted, as `head` does.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            sys.exit(0)
+        except OSError as error:
+            note(f"Error: {error.strerror or error}" + (f": {error.filename}" if error.filename else ""))
+            sys.exit(BAD_INPUT)
+        except (click.ClickException, click.exceptions.Exit, click.Abort):
+            raise
+        except Exception as error:
+            if os.environ.get("CENOTAPH_DEBUG"):
+                raise
+            # The message of an error that is not ours could quote a payload.
+            note(f"Error: an unexpected {type(error).__name__}. Set CENOTAPH_DEBUG=1 to see where it came from.")
+            sys.exit(FAILED)
+        return result

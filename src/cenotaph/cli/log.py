@@ -1,0 +1,195 @@
+"""Commands that write and read events."""
+
+import json
+import sys
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING, Any, BinaryIO
+
+import click
+
+from cenotaph.cli import output
+from cenotaph.cli.common import Place, json_option
+from cenotaph.cli.output import counted, note, say
+from cenotaph.errors import InputError, NotFoundError
+
+if TYPE_CHECKING:
+    from cenotaph.log.events import Event
+
+purpose_option = click.option(
+    "--purpose", default="default", metavar="CODE", help="Why the data is kept. Each purpose has its own key."
+)
+
+
+@click.command()
+@click.argument("stream")
+@click.argument("kind", metavar="TYPE")
+@click.option("--subject", "subjects", multiple=True, metavar="ID", help="Whom it is about. May be repeated.")
+@click.option("--no-subject", is_flag=True, help="It is about nobody, and no forget will reach it.")
+@purpose_option
+@click.option("--expected-version", type=click.IntRange(0), metavar="N", help="Only if the stream holds N events.")
+@click.option("--id", metavar="ID", help="A UUID or any text, which makes a retry safe.")
+@click.option("--correlation-id", metavar="ID", help="What larger piece of work it belongs to.")
+@click.option("--causation-id", metavar="ID", help="The id of the event that caused it.")
+@click.option("--actor", metavar="NAME", help="Who did it.")
+@click.option("--source", metavar="CODE", help="Which program recorded it.")
+@json_option
+@click.pass_obj
+def append(
+    place: Place,
+    /,
+    stream: str,
+    kind: str,
+    subjects: tuple[str, ...],
+    no_subject: bool,
+    expected_version: int | None,
+    as_json: bool,
+    **envelope: Any,
+) -> None:
+    """Add one event, whose JSON payload is on standard input.
+
+    \b
+    Example:
+      echo '{"text": "I live in Ghent"}' | cenotaph append chat-1 UserMessage --subject ada@example.org
+    """
+    from cenotaph.log.events import NewEvent
+
+    if bool(subjects) == no_subject:
+        raise InputError("say whom the event is about, with either --subject ID or --no-subject")
+    if sys.stdin.isatty():
+        note("Type the JSON payload, then Ctrl-D.")
+    try:
+        data = json.loads(sys.stdin.buffer.read())
+    except (ValueError, RecursionError) as error:
+        cause = error if isinstance(error, json.JSONDecodeError) else "it is not UTF-8, or is beyond the limits"
+        raise InputError(f"standard input is not one JSON value: {cause}") from None
+    with place.open() as store:
+        event = NewEvent(kind, data, subject=subjects or None, **envelope)
+        done = store.append(stream, [event], expected_version=expected_version)
+    if as_json:
+        output.json_lines(
+            [{"position": done.position, "version": done.version, "id": done.ids[0], "added": done.added}]
+        )
+    else:
+        say(f"{'Appended' if done.added else 'Already recorded'} at position {done.position}, version {done.version}.")
+
+
+@click.command("import")
+@click.argument("file", type=click.File("rb"))
+@click.option("--format", metavar="chat|events", help="By default, whichever the first record looks like.")
+@click.option("--subject-field", metavar="PATH", help="Where each record names its subject, as in user.id.")
+@click.option("--subject", metavar="ID", help="Every record is about this person.")
+@click.option("--no-subject", is_flag=True, help="The records are about nobody.")
+@click.option("--stream", metavar="NAME", help="Put every event in this stream.")
+@purpose_option
+@json_option
+@click.pass_obj
+def import_(place: Place, /, file: BinaryIO, as_json: bool, **options: Any) -> None:
+    """Import conversations or events from JSON Lines or a JSON array.
+
+    FILE is - for standard input. The subject is found in user_id, user, subject or email. Bad input
+    imports nothing, and running an import again adds only what is not there yet.
+
+    \b
+    Examples:
+      cenotaph import conversations.jsonl
+      zcat events.json.gz | cenotaph import - --subject-field customer.id
+    """
+    from cenotaph.importers import import_file
+
+    with place.open() as store:
+        store.unlock()
+        with output.progress("Importing") as progress:
+            done = import_file(store, file, progress=progress, **options)
+    if done.subject_field and not options["subject_field"]:
+        note(f"Took the subject from {done.subject_field}.")
+    if as_json:
+        output.json_lines([done])
+        return
+    about = counted(done.subjects, "subject")
+    say(f"Imported {counted(done.events, 'event')} from {counted(done.records, 'record')} about {about}.")
+    if done.already_present:
+        say(f"Already present: {counted(done.already_present, 'event')}.")
+    if done.skipped_forgotten:
+        say(f"Skipped {counted(done.skipped_forgotten, 'record')} of forgotten people.")
+
+
+def _time(text: str) -> datetime:
+    try:
+        time = datetime.fromisoformat(text)
+    except ValueError:
+        raise ValueError("write it as 2027-01-31 or 2027-01-31T14:30:00+01:00") from None
+    return time if time.tzinfo else time.replace(tzinfo=UTC)
+
+
+@click.command()
+@click.argument("stream", required=False)
+@click.option("--subject", metavar="ID", help="Only events about this person.")
+@click.option("--type", "kinds", multiple=True, metavar="TYPE", help="Only this type. May be repeated.")
+@click.option("--correlation-id", metavar="ID", help="Only events with this correlation id.")
+@click.option("--since", type=_time, metavar="TIME", help="Recorded at or after this ISO time, UTC unless it says.")
+@click.option("--until", type=_time, metavar="TIME", help="Recorded before this time.")
+@click.option(
+    "--after",
+    type=click.IntRange(0),
+    default=0,
+    metavar="N",
+    help="After this position (in a STREAM: version).",
+)
+@click.option("--before", type=click.IntRange(0), metavar="N", help="Before this position (in a STREAM: version).")
+@click.option("--backwards", is_flag=True, help="Newest first.")
+@click.option("--limit", type=click.IntRange(0), metavar="N", help="At most N events.")
+@click.option("--control", is_flag=True, help="Include control records, such as tombstones.")
+@json_option
+@click.pass_obj
+def read(place: Place, /, stream: str | None, kinds: tuple[str, ...], as_json: bool, **filters: Any) -> None:
+    """Show the events of one stream, or of the whole log.
+
+    \b
+    Examples:
+      cenotaph read chat-1
+      cenotaph read --subject ada@example.org --json
+      cenotaph read --type ToolMessage --backwards --limit 20
+    """
+    with place.open(read_only=True) as store:
+        filters["type"] = kinds or None
+        if stream is not None and not store.version(stream):
+            raise NotFoundError("there is no such stream")
+        subject = filters["subject"]
+        if subject is not None and not any(store.read_all(subject=subject, limit=1)):
+            raise NotFoundError("there are no events about that subject")
+        events = store.read_all(**filters) if stream is None else store.read(stream, **filters)
+        if as_json:
+            output.json_lines(event.to_dict() for event in events)
+        else:
+            output.table(("Position", "Time (UTC)", "Stream", "Version", "Type", "Data"), map(_row, events))
+
+
+def _row(event: "Event") -> tuple[object, ...]:
+    from cenotaph.log.events import Unreadable
+
+    data = event.data
+    shown = (
+        f"[{type(data).__name__.lower()}]" if isinstance(data, Unreadable) else output.to_json(event.to_dict()["data"])
+    )
+    return event.position, output.when(event.time), event.stream, event.version, event.type, shown
+
+
+@click.command()
+@json_option
+@click.pass_obj
+def streams(place: Place, as_json: bool) -> None:
+    """List the streams. One whose name was erased is shown, and read, as #NUMBER.
+
+    \b
+    Example:
+      cenotaph streams --json
+    """
+    with place.open(read_only=True) as store:
+        if as_json:
+            output.json_lines(store.streams())
+        else:
+            rows = ((each.number, each.version, output.when(each.created), each.name) for each in store.streams())
+            output.table(("Number", "Events", "Created (UTC)", "Name"), rows)
+
+
+COMMANDS = (append, import_, read, streams)

@@ -1,0 +1,200 @@
+"""Commands that set up and look after a store."""
+
+import os
+from pathlib import Path
+
+import click
+
+from cenotaph.cli import output
+from cenotaph.cli.common import FILE, NEW_FILE, Place, by_option, confirm, json_option, yes_option
+from cenotaph.cli.output import counted, note, say
+from cenotaph.errors import InputError
+
+
+@click.command()
+@click.option("--db", metavar="URL", help="A postgresql:// URL.  [default: SQLite in the home folder]")
+@click.option("--keys", type=click.Choice(["local", "vault"]), help="Where keys are kept.  [default: local]")
+@click.option("--ledger", type=click.Path(file_okay=False), help="The erasure ledger's folder.  [default: in the home]")
+@click.option("--passphrase", "ask", is_flag=True, help="Ask for a passphrase to protect local keys with.")
+@click.option("--vault-mount", metavar="PREFIX", help="The prefix of the Vault mounts.  [default: cenotaph]")
+@json_option
+@click.pass_obj
+def init(
+    place: Place,
+    db: str | None,
+    keys: str | None,
+    ledger: str | None,
+    ask: bool,
+    vault_mount: str | None,
+    as_json: bool,
+) -> None:
+    """Make a store, or add a tenant to one.
+
+    Vault is reached through VAULT_ADDR, VAULT_TOKEN and the rest, as the vault command reads them.
+
+    \b
+    Examples:
+      cenotaph init
+      cenotaph init --db postgresql://cenotaph@db/cenotaph --keys vault --ledger /mnt/ledger
+      cenotaph --tenant north init
+    """
+    from cenotaph.home import SETTINGS, without_secrets
+    from cenotaph.keys.settings import VaultSettings
+    from cenotaph.store import Store
+
+    if (ask and keys == "vault") or (vault_mount and keys != "vault"):
+        raise InputError("--passphrase is for local keys, and --vault-mount for --keys vault")
+    if (place.home / SETTINGS).exists() and not (db or keys or ledger or ask):
+        store, made = place.open(), f"Added the tenant {place.tenant} to the store"
+    else:
+        passphrase = (
+            click.prompt("New passphrase", hide_input=True, confirmation_prompt=True, err=True) if ask else None
+        )
+        vault = VaultSettings(mount=vault_mount) if vault_mount else None
+        store = Store.create(
+            place.home,
+            db=db,
+            keys=keys or "local",
+            tenant=place.tenant,
+            ledger=ledger,
+            vault=vault,
+            passphrase=passphrase,
+        )
+        made = None
+    with store:
+        if made and place.tenant in store.tenants():
+            raise InputError(f"there is a store at {place.home} already, with the tenant {place.tenant}")
+        store.add_tenant()
+        key = str(store.verifier_key())
+    if db and db != without_secrets(db) and not os.environ.get("PGPASSWORD"):
+        note("The database's password was not saved. Put it in PGPASSWORD or ~/.pgpass.")
+    if as_json:
+        output.json_lines([{"home": str(place.home.absolute()), "tenant": place.tenant, "verifier_key": key}])
+    else:
+        say(f"{made or 'Made a store'} at {place.home}. Auditors will need its verifier key:")
+        say(key)
+
+
+@click.command()
+@json_option
+@click.pass_obj
+def status(place: Place, as_json: bool) -> None:
+    """Show what the store holds, and whether anything is left to do.
+
+    \b
+    Example:
+      cenotaph status --json
+    """
+    with place.open(read_only=True) as store:
+        now, tenants = store.status(), store.tenants()
+    if as_json:
+        output.json_lines([now])
+        return
+    unfinished = (
+        f", {now.pending_erasures} unfinished: run `cenotaph erasures --finish`" if now.pending_erasures else ""
+    )
+    output.facts(
+        {
+            "Home": now.home,
+            "Database": f"{now.db} (format {now.format})",
+            "Keys": now.keys,
+            "Tenant": now.tenant + (f" (of {', '.join(tenants)})" if len(tenants) > 1 else ""),
+            "Events": now.events,
+            "Streams": now.streams,
+            "Subjects": now.subjects,
+            "Erasures": f"{now.erasures:,}{unfinished}",
+            "Checkpoint": f"covers {now.checkpoint:,} of {counted(now.records, 'record')}",
+        }
+    )
+
+
+@click.command()
+@click.option("--log", type=NEW_FILE, help="Write the log here, as a SQLite file. It holds no key.")
+@click.option("--keys", type=NEW_FILE, help="Write the keys here. With Vault, this is a raft snapshot.")
+@click.pass_obj
+def backup(place: Place, log: Path | None, keys: Path | None) -> None:
+    """Back up the log, the keys or both, for all tenants.
+
+    Keep the two apart, and keep key backups briefly: together they still hold those forgotten since.
+
+    \b
+    Example:
+      cenotaph backup --log /mnt/logs/monday.db --keys /mnt/safe/monday.keys
+    """
+    with place.open(read_only=True) as store, output.progress("Backing up"):
+        store.backup(log=log, keys=keys)
+    for what, file in (("log", log), ("keys", keys)):
+        if file:
+            say(f"Wrote the {what} to {file}.")
+
+
+@click.command()
+@click.option("--log", type=FILE, help="A backup of the log.")
+@click.option("--keys", type=FILE, help="A backup of the keys.")
+@yes_option
+@click.pass_obj
+def restore(place: Place, log: Path | None, keys: Path | None, yes: bool) -> None:
+    """Replace the log, the keys or both with backups, for all tenants.
+
+    Stop everything that uses the store first. It serves nothing afterwards until `reconcile` has run.
+
+    \b
+    Example:
+      cenotaph restore --log /mnt/logs/monday.db && cenotaph reconcile --all
+    """
+    from cenotaph.home import Home
+    from cenotaph.store import Store
+
+    if (log or keys) and not yes:
+        if keys and Home.open(place.home).settings.keys == "vault":
+            note("This replaces ALL of Vault, with every other application's secrets and tokens.")
+        note(f"{'Events' if log else 'Keys'}{' and keys' if log and keys else ''} newer than the backup will be lost.")
+        confirm("Restore?")
+    with output.progress("Restoring"):
+        Store.restore(place.home, log=log, keys=keys)
+    say("Restored. Now run `cenotaph reconcile --all`, which applies the erasures made since.")
+
+
+@click.command()
+@click.option("--all", "every", is_flag=True, help="Every tenant.")
+@click.option(
+    "--accept-lost-keys",
+    is_flag=True,
+    help="Go on although keys are missing. What they sealed reads as lost.",
+)
+@by_option
+@json_option
+@click.pass_obj
+def reconcile(place: Place, every: bool, accept_lost_keys: bool, by: str | None, as_json: bool) -> None:
+    """After a restore, apply the ledger's erasures again and put the restore on the record.
+
+    \b
+    Example:
+      cenotaph reconcile --all
+    """
+    import msgspec
+
+    with place.open() as store:
+        tenants = store.tenants(vanished=True) if every else [place.tenant]
+    for tenant in tenants:
+        with place._replace(tenant=tenant).open() as store:
+            store.unlock()
+            with output.progress(f"Reconciling {tenant}") as progress:
+                done = store.reconcile(actor=by, accept_lost_keys=accept_lost_keys, progress=progress)
+        if as_json:
+            output.json_lines([{"tenant": tenant, **msgspec.to_builtins(done)}])
+        elif done.restored:
+            say(f"Tenant {tenant} is reconciled, and the restore is recorded at position {done.position}.")
+            output.facts(
+                {
+                    "  Size of the abandoned checkpoint": done.abandoned,
+                    "  Erasures applied again": done.erasures,
+                    "  Keys destroyed again": done.keys_destroyed,
+                    "  Keys lost": done.keys_lost,
+                }
+            )
+        else:
+            say(f"Tenant {tenant} has nothing to reconcile.")
+
+
+COMMANDS = (init, status, backup, restore, reconcile)

@@ -1,0 +1,100 @@
+"""Printing. Results go to standard output, all else to standard error, and users' text stays text."""
+
+import json
+import re
+import shutil
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from itertools import chain, islice
+from typing import Any
+
+import click
+
+# Controls, line separators, direction overrides and halves of surrogate pairs.
+_ACTIVE = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_MEASURED_ROWS = 200
+_WIDEST_COLUMN = 40
+
+
+def inert(text: str) -> str:
+    """Spell out what a terminal would act on. Inside JSON, the result means the same."""
+    return text if text.isascii() and text.isprintable() else _ACTIVE.sub(lambda m: f"\\u{ord(m[0]):04x}", text)
+
+
+def say(text: str) -> None:
+    click.echo(inert(text))
+
+
+def note(text: str) -> None:
+    click.echo(inert(text), err=True)
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def when(time: Any) -> str:
+    return f"{time:%Y-%m-%d %H:%M:%S}"
+
+
+def to_json(value: Any) -> str:
+    import msgspec
+
+    try:
+        return inert(msgspec.json.encode(value).decode())
+    except UnicodeEncodeError:
+        return inert(json.dumps(msgspec.to_builtins(value), ensure_ascii=False, separators=(",", ":")))
+
+
+def json_lines(values: Iterable[Any]) -> None:
+    write = sys.stdout.buffer.write
+    for value in values:
+        write(to_json(value).encode() + b"\n")
+
+
+def facts(pairs: dict[str, object], show: Callable[[str], None] = say) -> None:
+    shown = {label: value for label, value in pairs.items() if value is not None}
+    width = max(map(len, shown))
+    for label, value in shown.items():
+        show(f"{label:<{width}}  {value:,}" if type(value) is int else f"{label:<{width}}  {value}")
+
+
+def table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Print rows as they come, in columns measured on the first few. On a terminal, each keeps to one line."""
+    from rich.cells import cell_len, set_cell_size
+
+    remaining = iter(rows)
+    first = list(islice(remaining, _MEASURED_ROWS))
+    if not first:
+        note("Nothing to show.")
+        return
+    numeric = [type(cell) is int for cell in first[0]]
+    widths = [
+        min(_WIDEST_COLUMN, max(cell_len(inert(str(row[n]))) for row in (headings, *first)))
+        for n in range(len(headings))
+    ]
+    limit = shutil.get_terminal_size().columns if sys.stdout.isatty() else None
+    for row in chain([headings], first, remaining):
+        cells = []
+        for cell, width, right in zip(map(inert, map(str, row)), widths, numeric, strict=True):
+            padding = " " * (width - (len(cell) if cell.isascii() else cell_len(cell)))
+            cells.append(padding + cell if right else cell + padding)
+        line = "  ".join(cells).rstrip()
+        if limit and cell_len(line[: 2 * limit]) > limit:
+            line = set_cell_size(line[: 2 * limit], limit - 1) + "…"
+        sys.stdout.write((click.style(line, bold=True) if limit and row is headings else line) + "\n")
+
+
+@contextmanager
+def progress(label: str) -> Iterator[Callable[[int, int], None] | None]:
+    """A bar on standard error, where that is a terminal. It pulses until the total is known."""
+    if not sys.stderr.isatty():
+        yield None
+        return
+    from rich.console import Console
+    from rich.progress import Progress
+
+    with Progress(console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
+        task = bar.add_task(label, total=None)
+        yield lambda done, total: bar.update(task, completed=done, total=total)

@@ -1,0 +1,148 @@
+"""Records into appends, for each format that `import` reads."""
+
+from abc import ABC, abstractmethod
+from collections import Counter
+from hashlib import sha256
+from typing import Any, ClassVar
+
+from cenotaph.errors import InputError
+from cenotaph.log import drafts, names, payload
+from cenotaph.log.drafts import Append, Cause, Draft, Fingerprint
+from cenotaph.log.events import NewEvent
+
+Subject = str | tuple[str, ...] | None
+
+
+class Format(ABC):
+    name: ClassVar[str]
+
+    def __init__(self, stream: str | None, purpose: str) -> None:
+        self._stream, self._purpose = stream, purpose
+        self._latest: dict[bytes, bytes] = {}
+
+    @staticmethod
+    @abstractmethod
+    def recognises(record: dict[str, Any]) -> bool: ...
+
+    @abstractmethod
+    def convert(self, record: dict[str, Any], subject: Subject) -> Append: ...
+
+    def _append(self, stream: str, events: list[Draft]) -> Append:
+        if isinstance(stream, str) and stream.startswith("#"):
+            raise InputError("a stream's name must not start with #, which is for stream numbers")
+        return drafts.append(stream, events, None)
+
+    def _fingerprint(self, stream: str, draft: Draft, content: Any) -> None:
+        """Identify an event by its content and that of the same people's events before it in its stream.
+
+        A second import then adds nothing, a file that has grown adds what is new, and an event that really
+        happened twice is kept twice.
+        """
+        thread = sha256(payload.canonical([stream, draft.form.owners])).digest()
+        digest = sha256(self._latest.get(thread, thread) + payload.canonical(content)).digest()
+        self._latest[thread] = digest
+        draft.id, draft.chosen = Fingerprint(digest), True
+
+
+def _name(value: Any) -> Any:
+    """Whole numbers serve as names too."""
+    return str(value) if type(value) is int else value
+
+
+class Chat(Format):
+    """OpenAI-style conversations. What a record holds beside its messages is the first event's metadata."""
+
+    name = "chat"
+    _IDS = ("conversation_id", "thread_id", "session_id")
+    _ROLES = ("system", "developer", "user", "assistant", "tool", "function")
+
+    def __init__(self, stream: str | None, purpose: str) -> None:
+        super().__init__(stream, purpose)
+        self._seen: Counter[str] = Counter()
+
+    @staticmethod
+    def recognises(record: dict[str, Any]) -> bool:
+        return "messages" in record
+
+    def convert(self, record: dict[str, Any], subject: Subject) -> Append:
+        messages = record.get("messages")
+        if not isinstance(messages, list):
+            raise InputError("a conversation needs a list of messages")
+        stream = self._stream or next((_name(record[key]) for key in self._IDS if record.get(key)), None)
+        if stream is None:
+            stream = f"chat-{sha256(payload.canonical([record, subject])).hexdigest()[:16]}"
+            self._seen[stream] += 1
+            stream += f"-{self._seen[stream]}" if self._seen[stream] > 1 else ""
+        rest = {key: value for key, value in record.items() if key != "messages"} or None
+        conversation = Fingerprint(sha256(payload.canonical(stream)).digest())
+        events: list[Draft] = []
+        for number, message in enumerate(messages, 1):
+            if not isinstance(message, dict) or not isinstance(role := message.get("role"), str):
+                raise InputError(f"message {number} must be an object with a role")
+            role = role.strip().lower()
+            kind = f"{role.capitalize() if role in self._ROLES else ''}Message"
+            metadata = None if events else rest
+            event = NewEvent(kind, message, subject=subject, purpose=self._purpose, source="import", metadata=metadata)
+            draft = drafts.draft(event)
+            self._fingerprint(stream, draft, message)
+            draft.correlation, draft.causation = conversation, Cause.PREVIOUS
+            events.append(draft)
+        return self._append(stream, events)
+
+
+class Events(Format):
+    """One event to a record. Without `data`, the fields that are not the envelope's are the data."""
+
+    name = "events"
+
+    @staticmethod
+    def recognises(record: dict[str, Any]) -> bool:
+        return "type" in record
+
+    def convert(self, record: dict[str, Any], subject: Subject) -> Append:
+        rest = dict(record)
+        if "type" not in rest:
+            raise InputError("an event needs a type")
+        own = _name(rest.pop("stream", None))
+        stream = self._stream or ("imported" if own is None else own)
+        if self._stream and own is not None:
+            rest["stream"] = own
+        people = [subject] if isinstance(subject, str) else list(subject or ())
+        kind, purpose = rest.pop("type"), rest.pop("purpose", None) or self._purpose
+        if not (self._impersonal(kind, people) and self._impersonal(purpose, people)):
+            raise InputError(
+                "type and purpose are stored in clear, so each must be a short identifier that names nobody: "
+                "a letter, then letters, digits or _ . : / -"
+            )
+        event = NewEvent(
+            kind,
+            None,
+            subject=subject,
+            purpose=purpose,
+            id=_name(rest.pop("id", None)),
+            correlation_id=_name(rest.pop("correlation_id", None)) or None,
+            causation_id=_name(rest.pop("causation_id", None)) or None,
+            actor=_name(rest.pop("actor", None)) or None,
+            source=rest.pop("source") if self._impersonal(rest.get("source"), people) else "import",
+            schema_version=rest.pop("schema_version") if type(rest.get("schema_version")) is int else 1,
+        )
+        if "data" in rest:
+            event.data = rest.pop("data")
+            if rest.get("subject") in (subject, people):
+                rest.pop("subject", None)
+            event.metadata = rest["metadata"] if rest.keys() == {"metadata"} else rest or None
+        else:
+            event.data = rest
+        draft = drafts.draft(event)
+        if event.id is None:
+            self._fingerprint(stream, draft, record)
+        return self._append(stream, [draft])
+
+    @staticmethod
+    def _impersonal(value: Any, people: list[str]) -> bool:
+        return names.is_code(value) and not any(
+            len(name) > 3 and names.contains(value, name.strip()) for name in people
+        )
+
+
+FORMATS: dict[str, type[Format]] = {each.name: each for each in (Chat, Events)}

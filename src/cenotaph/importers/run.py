@@ -1,0 +1,175 @@
+"""An import: check the whole input, and only then write it, a chunk to a transaction."""
+
+import io
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass
+from hashlib import sha256
+from pathlib import Path
+from typing import BinaryIO, TextIO
+
+from cenotaph.errors import ConflictError, InputError, SubjectErasedError
+from cenotaph.importers.formats import FORMATS, Format
+from cenotaph.importers.source import records
+from cenotaph.importers.spool import Spool
+from cenotaph.importers.subjects import Subjects
+from cenotaph.log import names, payload
+from cenotaph.log.drafts import Append, Fingerprint
+from cenotaph.log.events import DEFAULT_PURPOSE
+from cenotaph.store import Store
+from cenotaph.tenant import Tenant
+
+_CHUNK_EVENTS = 2000
+_CHUNK_BYTES = 8 * 2**20
+
+Chunk = list[tuple[int, Append]]
+"""Appends, each with the line that it came from."""
+
+
+@dataclass(slots=True)
+class Imported:
+    format: str | None = None
+    subject_field: str | None = None
+    records: int = 0
+    events: int = 0
+    """How many events were added."""
+    subjects: int = 0
+    """How many people the records that were not skipped are about."""
+    already_present: int = 0
+    """How many events an earlier import had added."""
+    skipped_forgotten: int = 0
+    """How many records were left out because they are about, or by, someone forgotten."""
+
+
+def import_file(
+    store: Store,
+    file: str | Path | BinaryIO,
+    *,
+    format: str | None = None,  # noqa: A002
+    subject_field: str | None = None,
+    subject: str | None = None,
+    no_subject: bool = False,
+    stream: str | None = None,
+    purpose: str = DEFAULT_PURPOSE,
+    progress: Callable[[int, int], None] | None = None,
+) -> Imported:
+    """Import JSON Lines or a JSON array. Running it again adds only what is not there yet.
+
+    Raises:
+        InputError: With the line. Nothing was imported.
+    """
+    if format is not None and format not in FORMATS:
+        raise InputError(f"the format must be one of {', '.join(FORMATS)}")
+    subjects, outcome = Subjects(subject_field, subject, no_subject), Imported(format)
+    names.code(purpose, "purpose")
+    with ExitStack() as stack:
+        source = stack.enter_context(Path(file).open("rb")) if isinstance(file, str | Path) else file
+        text = io.TextIOWrapper(source, "utf-8-sig", "surrogateescape")
+        stack.callback(text.detach)
+        spool: Spool[Chunk] = stack.enter_context(closing(Spool()))
+        ids: dict[object, bytes] = {}
+        for chunk in _chunks(_convert(text, subjects, outcome, stream, purpose, ids)):
+            spool.add(chunk)
+        outcome.subject_field = subjects.field
+        tenant = store.wiring(create=True)
+        for chunk in spool if ids else ():
+            _rehearse(tenant, chunk)
+        done = 0
+        people: set[str] = set()
+        for chunk in spool:
+            _write(tenant, chunk, outcome, people)
+            done += len(chunk)
+            if progress:
+                progress(done, outcome.records)
+        outcome.subjects = len(people)
+    return outcome
+
+
+@contextmanager
+def _at(line: int) -> Iterator[None]:
+    try:
+        yield
+    except (InputError, ConflictError) as error:
+        raise InputError(f"line {line}: {error}") from None
+
+
+def _convert(
+    text: TextIO,
+    subjects: Subjects,
+    outcome: Imported,
+    stream: str | None,
+    purpose: str,
+    ids: dict[object, bytes],
+) -> Iterator[tuple[int, Append]]:
+    reading: Format | None = None
+    for line, record in records(text):
+        with _at(line):
+            if reading is None:
+                outcome.format = outcome.format or next((n for n, f in FORMATS.items() if f.recognises(record)), None)
+                if outcome.format is None:
+                    raise InputError("the record is neither a conversation, with messages, nor an event, with a type")
+                reading = FORMATS[outcome.format](stream, purpose)
+            append = reading.convert(record, subjects.of(record))
+            for draft in append.drafts:
+                if not isinstance(draft.id, Fingerprint):
+                    content = sha256(payload.canonical(record)).digest()[:16]
+                    if ids.setdefault(draft.id, content) != content:
+                        raise InputError("an earlier record has the same id and other content")
+        outcome.records += 1
+        yield line, append
+
+
+def _chunks(appends: Iterator[tuple[int, Append]]) -> Iterator[Chunk]:
+    chunk: Chunk = []
+    events = size = 0
+    for line, append in appends:
+        chunk.append((line, append))
+        events += len(append.drafts) or 1
+        size += sum(len(plaintext) for draft in append.drafts for plaintext in draft.plaintexts)
+        if events >= _CHUNK_EVENTS or size >= _CHUNK_BYTES:
+            yield chunk
+            chunk, events, size = [], 0, 0
+    if chunk:
+        yield chunk
+
+
+def _permitted(tenant: Tenant, chunk: Chunk) -> Chunk:
+    """Without the records about, or by, someone forgotten."""
+    forms = {draft.form for _, append in chunk for draft in append.drafts}
+    forgotten = tenant.log.view().forgotten({name for form in forms for name, _ in form.holders()})
+    barred = {form for form in forms if any(name in forgotten for name, _ in form.holders())}
+    return [(line, append) for line, append in chunk if not any(draft.form in barred for draft in append.drafts)]
+
+
+def _rehearse(tenant: Tenant, chunk: Chunk) -> None:
+    """Find the file's own ids that the log holds with other content, before anything is written."""
+    view, chunk = tenant.log.view(), _permitted(tenant, chunk)
+    given = [draft.id for _, append in chunk for draft in append.drafts]
+    taken: set[object] = {*view.entries("id", [each for each in given if isinstance(each, str)])}
+    taken |= view.records.with_ids([each for each in given if isinstance(each, bytes)]).keys()
+    repeats = [(line, append) for line, append in chunk if any(draft.id in taken for draft in append.drafts)]
+    try:
+        tenant.writer.rehearse([append for _, append in repeats])
+    except ConflictError:
+        for line, append in repeats:
+            with _at(line):
+                tenant.writer.rehearse([append])
+
+
+def _write(tenant: Tenant, chunk: Chunk, outcome: Imported, people: set[str]) -> None:
+    permitted = _permitted(tenant, chunk)
+    while True:
+        try:
+            results = tenant.writer.append([append for _, append in permitted])
+            break
+        except SubjectErasedError:
+            # Someone was forgotten a moment ago.
+            if len(fewer := _permitted(tenant, chunk)) == len(permitted):
+                raise
+            permitted = fewer
+    drafts = [draft for _, append in permitted for draft in append.drafts]
+    added = sum(result.added for result in results)
+    outcome.events += added
+    outcome.already_present += len(drafts) - added
+    outcome.skipped_forgotten += len(chunk) - len(permitted)
+    people.update(name for form in {draft.form for draft in drafts} for o in form.owners for name in o.subjects)

@@ -1,0 +1,91 @@
+"""New records chained onto a head, with everything that their transaction must write."""
+
+import time
+from collections.abc import Callable
+from hashlib import sha256
+
+import msgspec
+
+from cenotaph.log import names
+from cenotaph.log.sealing import Seal
+from cenotaph.proofs import control
+from cenotaph.proofs.control import Body
+from cenotaph.proofs.fold import topics
+from cenotaph.proofs.record import (
+    MUST_UNDERSTAND,
+    NO_ID,
+    SIGNATURE_SIZE,
+    SIGNED_CONTROL,
+    Layout,
+    Record,
+    join_parts,
+    leaf,
+    link,
+    signed_message,
+)
+from cenotaph.storage.records import Head, Records, Writes
+
+Text = tuple[tuple[bytes, ...], Seal, str]
+"""A control record's one part: its keys, the seal for them, and what it says."""
+
+
+class Chain:
+    def __init__(self, records: Records, head: Head, sign: Callable[[bytes], bytes]) -> None:
+        self._records, self._tenant, self._sign = records, records.tenant, sign
+        self.position, self.hash = head.position, head.hash
+        # A clock that steps back must not reorder the log: reads by time rely on that.
+        self.time = max(head.time, time.time_ns() // 1000)
+        self.writes = Writes()
+        self.signed_version = 0
+
+    def head(self) -> Head:
+        return Head(self.position, self.hash, self.time)
+
+    def add(
+        self,
+        stream: int,
+        version: int,
+        record_id: bytes,
+        kind: str,
+        correlation: bytes | None,
+        layout: bytes,
+        detail: bytes,
+        parts: bytes,
+        key: bytes | None,
+    ) -> None:
+        self.position += 1
+        envelope = (self.position, stream, version, self.time, record_id, kind, correlation, layout, detail)
+        self.hash = link(leaf(self.hash, *envelope))
+        self.writes.events.append((self._tenant, *envelope, parts, self.hash, key))
+
+    def last(self) -> Record:
+        return Record._make(self.writes.events[-1][1:])
+
+    def control(
+        self, body: Body, *, actor: int = 0, causation: bytes | None = None, text: Text | None = None
+    ) -> Record:
+        record_id, position = names.new_id(), self.position + 1
+        parts = [text[1].close(record_id, names.to_bytes(text[2]))] if text else []
+        shape = Layout(MUST_UNDERSTAND, control.VERSION, actor, "", (text[0],) if text else ())
+        layout, version = shape.encode(), position
+        detail = b"".join((causation or NO_ID, *(sha256(p).digest() for p in parts), msgspec.json.encode(body)))
+        if body.stream == SIGNED_CONTROL:
+            version = self.signed_version = (self.signed_version or self._records.version(SIGNED_CONTROL)) + 1
+            blank = detail + bytes(SIGNATURE_SIZE)
+            unsigned = leaf(
+                self.hash,
+                position,
+                body.stream,
+                version,
+                self.time,
+                record_id,
+                body.kind,
+                None,
+                layout,
+                blank,
+            )
+            detail += self._sign(signed_message(unsigned))
+        key = next(iter(shape.erasable_keys()), None)
+        self.add(body.stream, version, record_id, body.kind, None, layout, detail, join_parts(parts), key)
+        self.writes.marks += [(topic, position) for topic in topics(shape, body)]
+        return self.last()

@@ -1,0 +1,197 @@
+"""What callers hand to the log, and what they get back."""
+
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass
+from datetime import UTC, datetime, timedelta
+from typing import Any
+from uuid import UUID
+
+import msgspec
+
+from cenotaph.proofs.record import causation_in
+
+DEFAULT_PURPOSE = "default"
+EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+
+
+def moment(microseconds: int) -> datetime:
+    return EPOCH + timedelta(microseconds=microseconds)
+
+
+@dataclass(frozen=True, slots=True)
+class Unreadable:
+    """Stands where a value was recorded and cannot be given."""
+
+
+@dataclass(frozen=True, slots=True)
+class Erased(Unreadable):
+    """The value was erased.
+
+    `position` and `time` are the tombstone's. They are None in a copy of the database that is older than
+    the erasure, where only the key store knows of it.
+    """
+
+    position: int | None = None
+    time: datetime | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Lost(Unreadable):
+    """The value's key went missing in a restore, and `reconcile` put that on the record. Nobody erased it."""
+
+
+@dataclass(slots=True)
+class NewEvent:
+    """An event to append. `subject` is who it is about: one person, several, or None for nobody."""
+
+    type: str
+    data: Any
+    _: KW_ONLY
+    subject: str | Sequence[str] | None
+    purpose: str = DEFAULT_PURPOSE
+    id: UUID | str | None = None
+    correlation_id: UUID | str | None = None
+    causation_id: UUID | str | None = None
+    actor: str | None = None
+    source: str | None = None
+    metadata: Any = None
+    schema_version: int = 1
+
+    def __repr__(self) -> str:
+        return f"NewEvent({self.type!r}, ...)"
+
+
+class Provenance(msgspec.Struct, frozen=True):
+    """What an event shares with others of its kind."""
+
+    schema_version: int
+    source: str | None
+    actor: str | Unreadable | None
+    subjects: tuple[str | Unreadable, ...]
+    purposes: tuple[str, ...]
+
+
+class Event(msgspec.Struct, frozen=True):
+    """A recorded event. `data` is an `Erased` once forgotten."""
+
+    position: int
+    stream: str
+    version: int
+    type: str
+    data: Any
+    metadata: Any
+    correlation_id: UUID | str | Unreadable | None
+    _gaps: tuple[Unreadable, ...]
+    """Why each part of the payload that cannot be read cannot be."""
+    _time: int
+    _id: bytes
+    _detail: bytes
+    _provenance: Provenance
+
+    @property
+    def erased(self) -> bool:
+        """Whether any of the payload was erased."""
+        return any(isinstance(gap, Erased) for gap in self._gaps)
+
+    @property
+    def id(self) -> UUID:
+        return UUID(bytes=self._id)
+
+    @property
+    def time(self) -> datetime:
+        return moment(self._time)
+
+    @property
+    def causation_id(self) -> UUID | None:
+        causation = causation_in(self._detail)
+        return UUID(bytes=causation) if causation else None
+
+    @property
+    def schema_version(self) -> int:
+        return self._provenance.schema_version
+
+    @property
+    def source(self) -> str | None:
+        return self._provenance.source
+
+    @property
+    def actor(self) -> str | Unreadable | None:
+        return self._provenance.actor
+
+    @property
+    def subjects(self) -> tuple[str | Unreadable, ...]:
+        return self._provenance.subjects
+
+    @property
+    def purposes(self) -> tuple[str, ...]:
+        return self._provenance.purposes
+
+    def to_dict(self) -> dict[str, Any]:
+        """The event as JSON values. What cannot be read is None, and `erased` and `lost` say why."""
+        unreadable: list[str] = []
+        data, metadata = self.data, self.metadata
+        if self._gaps:
+            data, metadata = _blanked(data, "data", unreadable), _blanked(metadata, "metadata", unreadable)
+        return {
+            "position": self.position,
+            "stream": self.stream,
+            "version": self.version,
+            "id": str(self.id),
+            "type": self.type,
+            "schema_version": self.schema_version,
+            "time": self.time.isoformat(timespec="microseconds"),
+            "subjects": [_text(subject) for subject in self.subjects],
+            "purposes": self.purposes,
+            "actor": _text(self.actor),
+            "source": self.source,
+            "correlation_id": _text(self.correlation_id),
+            "causation_id": _text(self.causation_id),
+            "erased": self.erased,
+            "lost": any(isinstance(gap, Lost) for gap in self._gaps),
+            "unreadable": unreadable,
+            "data": data,
+            "metadata": metadata,
+        }
+
+    def __repr__(self) -> str:
+        # Events end up in users' logs and tracebacks, which no erasure reaches.
+        return f"Event(position={self.position}, version={self.version}, type={self.type!r})"
+
+
+def _text(value: object) -> str | None:
+    return None if value is None or isinstance(value, Unreadable) else str(value)
+
+
+def _blanked(value: Any, path: str, paths: list[str]) -> Any:
+    if isinstance(value, Unreadable):
+        paths.append(path)
+        return None
+    if isinstance(value, dict):
+        return {key: _blanked(item, f"{path}/{key}", paths) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_blanked(item, f"{path}/{index}", paths) for index, item in enumerate(value)]
+    return value
+
+
+class Appended(msgspec.Struct, frozen=True):
+    """The outcome of an append."""
+
+    version: int
+    """The version of the last event given, which is the next `expected_version`."""
+    position: int | None
+    """The position of the last event given; None if there was none."""
+    added: int
+    """How many events were new. A retry adds none."""
+    _ids: list[bytes]
+
+    @property
+    def ids(self) -> list[UUID]:
+        return [UUID(bytes=raw) for raw in self._ids]
+
+
+@dataclass(frozen=True, slots=True)
+class StreamInfo:
+    name: str
+    number: int
+    version: int
+    created: datetime

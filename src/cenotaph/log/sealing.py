@@ -1,0 +1,55 @@
+"""Sealed parts: AES-256-GCM under a key derived from all of the part's keys."""
+
+import struct
+from collections.abc import Iterable
+from os import urandom
+
+from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+from cryptography.hazmat.primitives.hashes import SHA256
+from cryptography.hazmat.primitives.kdf.hkdf import HKDF
+
+SUITE = 1
+HEADER_SIZE = 5
+NONCE_END = HEADER_SIZE + 12
+
+
+def header_for(position: int) -> bytes:
+    """The suite and the epoch. A new cipher key every 2**20 records keeps random nonces within GCM's limit."""
+    return bytes([SUITE]) + (position >> 20).to_bytes(4)
+
+
+def derive(log: bytes, secrets: Iterable[bytes], purpose: bytes) -> bytes:
+    return HKDF(SHA256(), 32, salt=log, info=b"cenotaph/1 " + purpose).derive(b"".join(secrets))
+
+
+def cipher_for(log: bytes, secrets: Iterable[bytes], header: bytes) -> AESGCM:
+    return AESGCM(derive(log, secrets, b"part\0" + header))
+
+
+class Seal:
+    """Seals and opens one part of any record of one type and layout."""
+
+    __slots__ = ("cipher", "context", "header")
+
+    def __init__(
+        self,
+        cipher: AESGCM,
+        header: bytes,
+        log: bytes,
+        kind: str,
+        schema_version: int,
+        index: int,
+        keys: tuple[bytes, ...],
+    ) -> None:
+        self.cipher, self.header = cipher, header
+        sizes = struct.pack(">HIBH", index, schema_version, len(kind), len(keys))
+        self.context = b"".join((log, header, sizes, kind.encode("ascii"), *keys))
+        """The associated data, up to the record's id."""
+
+    def close(self, record_id: bytes, plaintext: bytes) -> bytes:
+        nonce = urandom(12)
+        return self.header + nonce + self.cipher.encrypt(nonce, plaintext, self.context + record_id)
+
+    def open(self, record_id: bytes, part: bytes) -> bytes:
+        """Raises: InvalidTag: The part is not this record's, or was changed."""
+        return self.cipher.decrypt(part[HEADER_SIZE:NONCE_END], part[NONCE_END:], self.context + record_id)

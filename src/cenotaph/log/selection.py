@@ -1,0 +1,183 @@
+"""Which records a read wants, found a page at a time by the best index for them."""
+
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from typing import Any
+from uuid import UUID
+
+from cenotaph.errors import InputError
+from cenotaph.log import drafts, names
+from cenotaph.log.events import EPOCH
+from cenotaph.log.log import Log
+from cenotaph.log.view import View
+from cenotaph.proofs.control import is_control
+from cenotaph.proofs.fold import Topic
+from cenotaph.proofs.record import Record, decode_layout
+from cenotaph.storage.database import Rows
+from cenotaph.storage.records import END, PAGE, Records
+
+Source = tuple[str, Any]
+"""An indexed column and a value in it."""
+
+
+@dataclass(slots=True)
+class Query:
+    """`after` and `before` are versions when there is a stream, and positions otherwise."""
+
+    stream: str | None = None
+    after: int = 0
+    before: int | None = None
+    subject: str | None = None
+    types: Collection[str] | None = None
+    correlation_id: UUID | str | None = None
+    since: datetime | None = None
+    until: datetime | None = None
+    backwards: bool = False
+    limit: int | None = None
+    control: bool = False
+
+    def __post_init__(self) -> None:
+        for bound in (self.after, self.before, self.limit):
+            if bound is not None and not (isinstance(bound, int) and 0 <= bound <= END):
+                raise InputError("after, before and limit must be whole numbers, not negative")
+        for moment in (self.since, self.until):
+            if moment is not None and not (isinstance(moment, datetime) and moment.tzinfo):
+                raise InputError("since and until must be datetimes with a time zone")
+        if self.stream is not None:
+            names.stream_number(names.text(self.stream, "stream's name"))
+        if self.subject is not None:
+            self.subject = names.subject(self.subject)
+        for kind in self.types or ():
+            names.code(kind.removeprefix("$") if isinstance(kind, str) else kind, "type")
+
+
+def stream_number(view: View, name: str) -> int | None:
+    number = names.stream_number(name)
+    if number is not None:
+        return None if is_control(number) else number
+    entry = view.entry("stream", name)
+    return entry.position if entry else None
+
+
+def key_sources(keys: Collection[bytes]) -> list[Source]:
+    return [source for key in keys for source in (("key_id", key), ("topic", Topic.KEY_USED.of(key)))]
+
+
+def merged(records: Records, sources: list[Source], after: int, before: int, backwards: bool) -> Iterator[list[int]]:
+    """Pages of the positions that any of the sources lists."""
+    while sources:
+        found = {source: records.positions(*source, after, before, backwards) for source in sources}
+        page = sorted({position for each in found.values() for position in each}, reverse=backwards)[:PAGE]
+        if not page:
+            return
+        yield page
+        after, before = (after, page[-1]) if backwards else (page[-1], before)
+        sources = [s for s, each in found.items() if len(each) == PAGE or (each and after < each[-1] < before)]
+
+
+def sealed_under(records: Records, keys: Collection[bytes], after: int, before: int) -> Iterator[list[Record]]:
+    """Pages of the records, control records too, that have a part under one of these keys."""
+    for positions in merged(records, key_sources(keys), after, before, backwards=False):
+        for rows in records.pages(positions=positions):
+            yield list(map(Record._make, rows))
+
+
+def select(log: Log, query: Query) -> Iterator[tuple[View, Rows]]:
+    """Pages of rows, each with a view that is no older. No transaction is held between them."""
+    used = log.last_view
+    pages = _pages(used, query)
+    first = next(pages, [])
+    view = log.view(first[0][-1] if first else None)
+    if view is not used:
+        # The query's names were resolved by an older view, and an erasure may have unlisted them since.
+        pages = _pages(view, query)
+        first = next(pages, [])
+    yield (log.view(first[0][-1]) if first and view is not used else view), first
+    for rows in pages:
+        yield log.view(rows[0][-1]), rows
+
+
+def _pages(view: View, query: Query) -> Iterator[Rows]:
+    records = view.records
+    # Every condition is a test on rows. One of them also chooses the index.
+    tests: list[Callable[[tuple[Any, ...]], bool]] = []
+    column: dict[str, Any] = {}
+    sources: list[Source] = []
+    if query.types is not None:
+        types = set(query.types)
+        tests.append(lambda row: row[5] in types)
+        sources = [("type", kind) for kind in types]
+        column = dict(sources) if len(types) == 1 else {}
+        if not types:
+            return
+    if query.subject is not None:
+        keys = {key.id for key in view.subject_keys([query.subject]).get(query.subject, ())}
+        tests.append(lambda row: not keys.isdisjoint(decode_layout(row[7]).keys()))
+        column, sources = {}, key_sources(keys)
+        if not keys:
+            return
+    if query.correlation_id is not None:
+        value = drafts.identifier(query.correlation_id, "correlation id")
+        if isinstance(value, str):
+            if not (entry := view.entry("id", value)):
+                return
+            value = names.token(entry.id)
+        tests.append(lambda row: row[6] == value)
+        column = {"correlation": value}
+    after, before = query.after, END if query.before is None else query.before
+    first = records.first_since(_microseconds(query.since)) if query.since else 1
+    end = records.first_since(_microseconds(query.until)) if query.until else END
+    if query.stream is None:
+        after, before = max(after, first - 1), min(before, end)
+    elif number := stream_number(view, query.stream):
+        column = {"stream": number}
+        if query.since or query.until:
+            tests.append(lambda row: first <= row[0] < end)
+    else:
+        return
+    size = PAGE if query.limit is None or tests else max(1, min(PAGE, query.limit))
+    listed = merged(records, sources, after, before, query.backwards) if sources and not column else [None]
+    for positions in listed:
+        for rows in _walk(records, query, after, before, size, positions, column):
+            for test in tests:
+                rows = list(filter(test, rows))
+            if rows:
+                yield rows
+
+
+def _walk(
+    records: Records,
+    query: Query,
+    after: int,
+    before: int,
+    size: int,
+    positions: list[int] | None,
+    column: Any,
+) -> Iterator[Rows]:
+    cursor = 2 if "stream" in column else 0
+    more = True
+    while more:
+        rows, more = records.page(
+            after,
+            before,
+            size,
+            backwards=query.backwards,
+            users_only=not (query.control or cursor),
+            whole=False,
+            positions=positions,
+            **column,
+        )
+        if more and query.backwards:
+            before = rows[-1][cursor]
+        elif more:
+            after = rows[-1][cursor]
+            if before == END:
+                # A read ends where the log did when it began, even if its caller appends as it goes.
+                head = records.head()
+                before = 1 + (records.version(column["stream"]) if cursor else head.position if head else 0)
+        yield rows
+
+
+def _microseconds(moment: datetime) -> int:
+    return (moment - EPOCH) // timedelta(microseconds=1)

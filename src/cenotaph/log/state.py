@@ -1,0 +1,156 @@
+"""The folded state of a log, read through its marks. It needs no key store."""
+
+from collections import defaultdict
+from collections.abc import Collection
+from functools import cached_property
+from typing import NamedTuple, TypeVar
+
+from cenotaph.errors import CorruptError, VerificationError
+from cenotaph.log.events import Erased, moment
+from cenotaph.proofs import control, trust
+from cenotaph.proofs.control import Body, KeyAdded, Removal
+from cenotaph.proofs.fold import Topic, topics
+from cenotaph.proofs.record import SIGNED_CONTROL, Record, first_link
+from cenotaph.proofs.trust import Trust
+from cenotaph.storage.records import Records
+
+B = TypeVar("B", bound=Body)
+
+
+class Key(NamedTuple):
+    id: bytes
+    subject: int
+    purpose: str
+    record: Record
+    erased: Erased | None
+    lost: bool
+
+
+class Marked(NamedTuple):
+    record: Record
+    body: Body
+    topics: set[bytes]
+
+
+class State:
+    """Believes a mark only once the record that it points to says the same, and is signed if it has to be."""
+
+    def __init__(self, records: Records, store: bytes, tenant: str, name: str | None = None) -> None:
+        """`name` pins the first record, so that a log swapped in later cannot bring its own authority."""
+        self.records = records
+        self._name = name
+        self.first_link = first_link(store, tenant)
+        self._marked: dict[int, Marked] = {}
+        self._keys: dict[bytes, Key] = {}
+
+    @cached_property
+    def trust(self) -> Trust:
+        first = self.records.at([1]).get(1)
+        if first is None:
+            raise CorruptError("the record is missing", 1)
+        try:
+            found = Trust(self.first_link, first)
+            for record in sorted(record for kind in trust.KINDS[1:] for record in self.records.scan(type=kind)):
+                found.admit(self.previous(record), record)
+        except VerificationError as error:
+            raise CorruptError(error.cause, error.position) from None
+        if self._name not in (None, found.name):
+            raise CorruptError("the log was replaced by another", 1)
+        return found
+
+    def size(self) -> int:
+        return len(self._marked)
+
+    def previous(self, record: Record) -> bytes:
+        if record.position == 1:
+            return self.first_link
+        return b"".join(self.records.hashes(record.position - 2, record.position - 1))
+
+    def marked(self, record: Record) -> Marked:
+        found = self._marked.get(record.position)
+        if found is None:
+            try:
+                signed = record.stream == SIGNED_CONTROL
+                body = self.trust.check(self.previous(record), record) if signed else control.decode(record)
+                if body is None:
+                    raise ValueError("the state tables point to a record that says nothing of the kind")
+                found = Marked(record, body, topics(record.shape, body))
+            except ValueError as error:
+                raise CorruptError(str(error), record.position) from None
+            except VerificationError as error:
+                raise CorruptError(error.cause, error.position) from None
+            self._marked[record.position] = found
+        return found
+
+    def body(self, record: Record, kind: type[B]) -> B:
+        body = self.marked(record).body
+        if not isinstance(body, kind):
+            raise CorruptError(f"a {kind.kind} record was expected", record.position)
+        return body
+
+    def load(self, positions: Collection[int]) -> list[Record]:
+        """The control records at these positions."""
+        for record in self.records.at([at for at in positions if at not in self._marked]).values():
+            self.marked(record)
+        if missing := [at for at in positions if at not in self._marked]:
+            raise CorruptError("the record is missing", min(missing))
+        return [self._marked[at].record for at in positions]
+
+    def about(self, wanted: Collection[bytes]) -> defaultdict[bytes, list[Marked]]:
+        """The control records on each topic, oldest first. Never cached: new ones may have come."""
+        marks = self.records.marks(wanted)
+        self.load({position for _, position in marks})
+        found: defaultdict[bytes, list[Marked]] = defaultdict(list)
+        for topic, position in marks:
+            marked = self._marked[position]
+            if topic not in marked.topics:
+                raise CorruptError("the state tables disagree with the log", position)
+            found[topic].append(marked)
+        return found
+
+    def keys(self, ids: Collection[bytes]) -> dict[bytes, Key]:
+        if wanted := [key for key in ids if key not in self._keys]:
+            kinds = (Topic.KEY_ADDED, Topic.KEY_REMOVED, Topic.KEY_LOST)
+            found = self.about([kind.of(key) for key in wanted for kind in kinds])
+            for key in wanted:
+                added, removed, lost = (found[kind.of(key)] for kind in kinds)
+                if len(added) != 1:
+                    raise CorruptError("a record needs a key that the log did not add exactly once")
+                record = added[0].record
+                body = self.body(record, KeyAdded)
+                self._keys[key] = Key(key, body.subject, body.purpose, record, _erased(removed), bool(lost))
+        return {key: self._keys[key] for key in ids}
+
+    def keys_of(self, subjects: Collection[int]) -> dict[int, list[Key]]:
+        """Each subject's keys that are not erased, oldest first."""
+        found = self.about([Topic.KEY_OF_SUBJECT.of(subject) for subject in subjects])
+        ids = [self.body(marked.record, KeyAdded).key for each in found.values() for marked in each]
+        owned: dict[int, list[Key]] = {subject: [] for subject in subjects}
+        for key in self.keys(ids).values():
+            if key.erased is None:
+                owned[key.subject].append(key)
+        return owned
+
+    def removal_of(self, record: Record, index: int) -> Erased | None:
+        """The tombstone that covers one part, as of now."""
+        by_key = [Topic.KEY_REMOVED.of(key) for key in record.shape.parts[index]]
+        by_part = Topic.PART_REMOVED.of(record.id)
+        found = self.about([*by_key, by_part])
+        return _erased(
+            [marked for topic in by_key for marked in found[topic]]
+            + [m for m in found[by_part] if (record.id, index) in self.body(m.record, Removal).parts]
+        )
+
+    def pending_removals(self) -> list[Record]:
+        """Removals without a completion. They are completed in order, so only the latest one is looked up."""
+        last = self.records.last(type=control.Completion.kind)
+        after = self.body(last, control.Completion).removal if last else 0
+        return list(self.records.scan(after, type=Removal.kind))
+
+    def lost_keys(self) -> set[bytes]:
+        return {key for _, restore in self.trust.restores for key in restore.lost}
+
+
+def _erased(removals: list[Marked]) -> Erased | None:
+    first = min((marked.record for marked in removals), default=None)
+    return Erased(first.position, moment(first.time)) if first else None

@@ -1,0 +1,163 @@
+"""Commits. They are optimistic until another process writes, and threads share them."""
+
+import threading
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TypeVar
+
+from cenotaph.errors import (
+    CenotaphError,
+    DatabaseUnavailableError,
+    InputError,
+    RestoredError,
+    UnavailableError,
+)
+from cenotaph.log.appending import Appending
+from cenotaph.log.batch import Batch
+from cenotaph.log.drafts import Append
+from cenotaph.log.events import Appended
+from cenotaph.log.log import WENT_BACK, Log
+from cenotaph.storage.records import Head
+
+T = TypeVar("T")
+
+_CACHED_VERSIONS = 100_000
+
+
+@dataclass(slots=True)
+class _Job:
+    appends: Sequence[Append]
+    outcome: list[Appended] | BaseException | None = None
+
+
+class Writer:
+    def __init__(self, log: Log) -> None:
+        self._log, self._records = log, log.records
+        self.written = 0
+        """The position of the last record that this writer committed."""
+        # True of the log as it ended at `_head`, and guarded by `_committing`.
+        self._head: Head | None = None
+        self._generation: int | None = None
+        self._versions: dict[int, int] = {}
+        self._contended = False
+        self._committing = threading.Lock()
+        # Appends that wait for the commit in progress go together into the next.
+        self._turn = threading.Condition(threading.Lock())
+        self._waiting: list[_Job] = []
+        self._leading = False
+
+    def append(self, appends: Sequence[Append]) -> list[Appended]:
+        """Commit all of the appends or none."""
+        job = _Job(appends)
+        jobs: list[_Job] = []
+        try:
+            with self._turn:
+                self._waiting.append(job)
+                while self._leading and job.outcome is None:
+                    self._turn.wait()
+                if job.outcome is None:
+                    self._leading, jobs, self._waiting = True, self._waiting, []
+            if jobs:
+                self._run(jobs)
+        finally:
+            if jobs:
+                self._hand_over(jobs, job)
+        if isinstance(job.outcome, BaseException):
+            raise job.outcome
+        assert job.outcome is not None
+        return job.outcome
+
+    def _hand_over(self, jobs: list[_Job], own: _Job) -> None:
+        with self._turn:
+            # An interrupted leader leaves others' appends to be tried again, by their ids.
+            for job in jobs:
+                if job.outcome is None and job is not own:
+                    _expect_repeats(job.appends)
+                    self._waiting.append(job)
+            self._leading = False
+            self._turn.notify_all()
+
+    def _run(self, jobs: list[_Job]) -> None:
+        appends = [append for job in jobs for append in job.appends]
+        try:
+            try:
+                results = self.commit(lambda batch: Appending(batch).add(appends))
+            except DatabaseUnavailableError:
+                # The commit may have gone through before the connection broke. The ids will tell.
+                _expect_repeats(appends)
+                results = self.commit(lambda batch: Appending(batch).add(appends))
+        except CenotaphError as error:
+            for job in jobs:
+                if len(jobs) == 1 or isinstance(error, DatabaseUnavailableError):
+                    job.outcome = error
+                else:
+                    self._run([job])
+            return
+        at = 0
+        for job in jobs:
+            job.outcome = results[at : (at := at + len(job.appends))]
+
+    def rehearse(self, appends: Sequence[Append]) -> None:
+        """Raise what appending would, and commit nothing."""
+        if head := self._records.head():
+            Appending(Batch(self._log, self._log.view(), head, {}, [])).add(appends)
+
+    def commit(self, work: Callable[[Batch], T]) -> T:
+        """Run `work` and commit what it adds to the batch, onto exactly the log that it saw.
+
+        `work` may run twice. Every change of state is a record, so an unchanged head shows that whatever
+        it read, cached or not, still holds.
+        """
+        if self._records.database.read_only:
+            raise InputError("the store was opened read-only")
+        spare: list[bytes] = []
+        with self._committing:
+            if self._head and not self._contended:
+                try:
+                    batch = self._batch(self._head, spare)
+                    result = work(batch)
+                except UnavailableError:
+                    raise
+                except CenotaphError:
+                    pass  # A refusal counts only if it is made on the latest state.
+                else:
+                    if self._records.write_onto(self._head, batch.chain.writes):
+                        self._advance(batch)
+                        return result
+            with self._records.locked() as connection:
+                batch = self._batch(self._catch_up(self._records.head(connection)), spare)
+                result = work(batch)
+                self._records.write(connection, batch.chain.writes)
+            self._advance(batch)
+            return result
+
+    def _batch(self, head: Head, spare: list[bytes]) -> Batch:
+        view = self._log.view(self._generation)
+        self._generation = view.generation
+        return Batch(self._log, view, head, self._versions, spare)
+
+    def _catch_up(self, head: Head | None) -> Head:
+        old = self._head
+        self._contended = old is not None and head != old
+        if head is None or (old and head != old and self._records.hashes(old.position - 1, old.position) != [old.hash]):
+            raise RestoredError(WENT_BACK)
+        if head != old:
+            self._head, self._generation, self._versions = head, None, {}
+        return head
+
+    def _advance(self, batch: Batch) -> None:
+        chain = batch.chain
+        if not chain.writes.events:
+            return
+        if chain.signed_version:
+            self._generation = None
+        if len(self._versions) > _CACHED_VERSIONS:
+            self._versions = {}
+        self._versions |= batch.versions
+        self._head, self.written = chain.head(), chain.position
+
+
+def _expect_repeats(appends: Sequence[Append]) -> None:
+    for append in appends:
+        for draft in append.drafts:
+            draft.chosen = True

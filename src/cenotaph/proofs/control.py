@@ -1,0 +1,151 @@
+"""Control records: clear bodies of numbers, ids and digests, which an auditor reads without any key."""
+
+from typing import ClassVar
+
+import msgspec
+
+from cenotaph.errors import FormatError
+from cenotaph.proofs.record import MUST_UNDERSTAND, PLAIN_CONTROL, SIGNED_CONTROL, Record
+
+VERSION = 1
+
+
+class Body(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
+    kind: ClassVar[str]
+    stream: ClassVar[int] = SIGNED_CONTROL
+
+
+class Signer(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    id: bytes
+    public: bytes
+
+
+class Signers(Body, frozen=True):
+    """The keys that sign from here on."""
+
+    kind: ClassVar[str] = "$signers"
+    authority: Signer
+    checkpoint: Signer
+
+
+class Genesis(Signers, frozen=True):
+    kind: ClassVar[str] = "$genesis"
+    format: int
+    store: bytes
+    tenant: str
+    naming_key: bytes
+
+
+class KeyAdded(Body, frozen=True):
+    """A key for one subject and purpose; subject 0 is the tenant. The part holds the subject's name.
+
+    A subject's number is the position of their first key, and that record carries `lookup`.
+    """
+
+    kind: ClassVar[str] = "$key"
+    stream: ClassVar[int] = PLAIN_CONTROL
+    key: bytes
+    subject: int
+    purpose: str
+    lookup: bytes | None = None
+
+
+class Named(Body, frozen=True):
+    """A stream or a string-valued id. The part holds the name, and a stream's number is this position."""
+
+    kind: ClassVar[str] = "$name"
+    stream: ClassVar[int] = PLAIN_CONTROL
+    of: str
+    lookup: bytes
+
+
+class Requested(Body, frozen=True):
+    """Someone asked for an action on a subject. The part holds their reason."""
+
+    kind: ClassVar[str] = "$request"
+    stream: ClassVar[int] = PLAIN_CONTROL
+    action: str
+    subject: int
+
+
+class Removal(Body, frozen=True):
+    """A tombstone. From this record on, nobody reads or writes what it lists."""
+
+    kind: ClassVar[str] = "$removal"
+    cause: str
+    events: int
+    subjects: tuple[int, ...] = ()
+    keys: tuple[bytes, ...] = ()
+    parts: tuple[tuple[bytes, int], ...] = ()
+    """Record id and part index, for parts that go although their keys stay."""
+    lookups: tuple[bytes, ...] = ()
+    """The ids of the records whose directory entries go."""
+    approvers: tuple[int, ...] = ()
+    kept: int = 0
+    """How many of the subject's records a hold left in place."""
+
+
+class Completion(Body, frozen=True):
+    """A removal was carried out and read back."""
+
+    kind: ClassVar[str] = "$completion"
+    removal: int
+    checked: int
+    """How many records were read back and found without the removed parts."""
+    absent: tuple[bytes, ...] = ()
+    """Keys that the key store did not have, and so could not confirm as destroyed."""
+    backups_until: int | None = None
+
+
+class Readmission(Body, frozen=True):
+    """A forgotten identifier was let in again, as a new subject. The part holds the reason."""
+
+    kind: ClassVar[str] = "$readmit"
+    subject: int
+
+
+class Abandoned(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    origin: str
+    size: int
+    root: bytes
+
+
+class Restore(Body, frozen=True):
+    """The database or key store went back in time. Checkpoints from here on have a new origin."""
+
+    kind: ClassVar[str] = "$restore"
+    abandoned: Abandoned | None = None
+    lost: tuple[bytes, ...] = ()
+    """Keys that the log uses and the key store no longer has."""
+
+
+KINDS: dict[str, type[Body]] = {
+    body.kind: body
+    for body in (Genesis, Signers, KeyAdded, Named, Requested, Removal, Completion, Readmission, Restore)
+}
+
+
+def is_control(stream: int) -> bool:
+    return stream <= SIGNED_CONTROL
+
+
+def decode(record: Record) -> Body | None:
+    """Return the body, or None for a kind that this release does not know and may pass over.
+
+    Raises:
+        ValueError: The record is malformed.
+        FormatError: It comes from a newer release and must be understood.
+    """
+    kind = KINDS.get(record.type)
+    if kind is None or record.shape.schema_version != VERSION:
+        if record.shape.flags & MUST_UNDERSTAND:
+            raise FormatError(
+                f"position {record.position} holds a control record from a newer release: upgrade Cenotaph"
+            )
+        return None
+    if record.stream != kind.stream:
+        raise ValueError(f"a {kind.kind} record belongs in stream {kind.stream}")
+    try:
+        return msgspec.json.decode(record.body, type=kind)
+    except (msgspec.DecodeError, RecursionError):
+        raise ValueError(f"the body is not a {kind.kind} record's") from None

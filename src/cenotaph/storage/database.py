@@ -1,0 +1,182 @@
+"""What the two databases have in common: a pool of driver connections that run prebuilt statements."""
+
+import os
+from abc import ABC, abstractmethod
+from collections import deque
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, suppress
+from typing import Any, ClassVar, TypeVar
+
+from sqlalchemy import ClauseElement, Dialect, Engine, Table
+
+from cenotaph.errors import CenotaphError, DatabaseUnavailableError, InputError
+
+Statement = tuple[Callable[..., ClauseElement], *tuple[Hashable, ...]]
+"""A function that builds a statement, and its arguments. Each is built and compiled once."""
+
+Rows = list[Any]
+"""Tuples, in the order of a statement's columns."""
+
+T = TypeVar("T")
+
+_IDLE_CONNECTIONS = 8
+
+
+class Connection(ABC):
+    """One driver connection, in autocommit mode unless `begin` was called."""
+
+    def __init__(self, database: "Database") -> None:
+        self._compiled = database.compiled
+
+    def run(self, statement: Statement, **values: Any) -> Rows:
+        sql, constants = self._compiled(statement)
+        return self.execute(sql, constants | values)
+
+    def run_many(self, statement: Statement, values: Sequence[dict[str, Any]]) -> None:
+        if values:
+            sql, constants = self._compiled(statement)
+            self.execute_many(sql, [constants | each for each in values])
+
+    def run_lazily(self, statement: Statement) -> Iterator[Rows]:
+        """A result of any size, a few rows at a time. Only inside a transaction."""
+        cursor = self.lazy_cursor()
+        cursor.execute(self._compiled(statement)[0])
+        while rows := cursor.fetchmany(64):
+            yield rows
+        cursor.close()
+
+    @abstractmethod
+    def lazy_cursor(self) -> Any: ...
+
+    @abstractmethod
+    def execute(self, sql: str, values: Any = ()) -> Rows: ...
+
+    @abstractmethod
+    def execute_many(self, sql: str, values: Sequence[Any]) -> None: ...
+
+    @abstractmethod
+    def insert(self, table: Table, rows: Sequence[tuple[Any, ...]]) -> None:
+        """Add rows, whose values are in the order of the table's columns."""
+
+    @abstractmethod
+    def begin(self, lock: int | None) -> None:
+        """Start a transaction that holds a tenant's write lock, or with None a read-only snapshot."""
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+
+class Database(ABC):
+    """Thread-safe. Driver errors never leave this package."""
+
+    dialect: ClassVar[Dialect]
+    driver_error: ClassVar[type[Exception]]
+
+    def __init__(self, *, read_only: bool) -> None:
+        self.read_only = read_only
+        self._idle: deque[Connection] = deque()
+        self._statements: dict[Statement, tuple[str, dict[str, Any]]] = {}
+        self._process: int | None = os.getpid()
+
+    @abstractmethod
+    def connect(self) -> Connection: ...
+
+    @abstractmethod
+    def translate(self, error: Exception) -> CenotaphError: ...
+
+    @abstractmethod
+    def engine(self) -> Engine:
+        """For migrations and other rare work."""
+
+    @abstractmethod
+    def unguarded(self, connection: Connection) -> AbstractContextManager[None]:
+        """Lift the append-only triggers inside a transaction, for a restore."""
+
+    @abstractmethod
+    def scrub(self) -> None:
+        """Drop what purged rows left behind, as far as the database allows without blocking anyone."""
+
+    def append_one(self, row: tuple[Any, ...], previous: bytes) -> bool | None:
+        """Add one record if it chains onto the head, in one round trip. None: no faster than a transaction."""
+        return None
+
+    def compiled(self, statement: Statement) -> tuple[str, dict[str, Any]]:
+        found = self._statements.get(statement)
+        if found is None:
+            build, *arguments = statement
+            compiled = build(*arguments).compile(dialect=self.dialect)
+            constants = {name: value for name, value in (compiled.params or {}).items() if value is not None}
+            found = self._statements[statement] = str(compiled), constants
+        return found
+
+    def read(self, statement: Statement, **values: Any) -> Rows:
+        # Idle connections die with a server restart, so one failure says nothing yet.
+        try:
+            return self.using(lambda connection: connection.run(statement, **values))
+        except DatabaseUnavailableError:
+            return self.using(lambda connection: connection.run(statement, **values))
+
+    def using(self, work: Callable[[Connection], T]) -> T:
+        connection = self._acquire()
+        try:
+            result = work(connection)
+        except BaseException as error:
+            self._discard(connection, error)
+            raise
+        self._release(connection)
+        return result
+
+    @contextmanager
+    def transaction(self, lock: int | None) -> Iterator[Connection]:
+        if self.read_only and lock is not None:
+            raise InputError("the store was opened read-only")
+        connection = self._acquire()
+        try:
+            connection.begin(lock)
+            yield connection
+            connection.execute("COMMIT")
+        except BaseException as error:
+            self._discard(connection, error)
+            raise
+        self._release(connection)
+
+    def close(self) -> None:
+        self._process = None
+        self._drain()
+
+    def _acquire(self) -> Connection:
+        if self._process != os.getpid():
+            raise InputError(
+                "the store is closed"
+                if self._process is None
+                else "the store was opened before this process forked: open it again in the child"
+            )
+        with suppress(IndexError):
+            return self._idle.pop()
+        try:
+            return self.connect()
+        except self.driver_error as error:
+            raise self.translate(error) from None
+
+    def _release(self, connection: Connection) -> None:
+        if len(self._idle) < _IDLE_CONNECTIONS and self._process is not None:
+            self._idle.append(connection)
+        else:
+            connection.close()
+
+    def _discard(self, connection: Connection, error: BaseException) -> None:
+        """Leave no transaction open, and raise a driver's error as ours."""
+        if isinstance(error, CenotaphError):
+            with suppress(self.driver_error):
+                connection.execute("ROLLBACK")
+                self._release(connection)
+                return
+        connection.close()
+        if isinstance(error, self.driver_error):
+            self._drain()
+            raise self.translate(error) from None
+
+    def _drain(self) -> None:
+        with suppress(IndexError):
+            while True:
+                self._idle.pop().close()

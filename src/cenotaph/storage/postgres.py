@@ -1,0 +1,142 @@
+"""PostgreSQL through psycopg 3: prepared statements, binary values, COPY for batches."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import cache
+from typing import Any
+
+import psycopg
+from psycopg import errors
+from sqlalchemy import Engine, NullPool, Table, create_engine
+from sqlalchemy.dialects.postgresql.psycopg import dialect
+
+from cenotaph.errors import (
+    AccessDeniedError,
+    CenotaphError,
+    CorruptError,
+    DatabaseUnavailableError,
+    InputError,
+)
+from cenotaph.storage.database import Connection, Database, Rows
+from cenotaph.storage.tables import events, marks, metadata
+
+_LOCK_SPACE = 0x43454E4F
+_DIALECT = dialect()  # type: ignore[no-untyped-call]
+
+# Every statement has an index made for it. Without statistics, as in a new database, a prepared plan would
+# otherwise settle on a scan. Commits must be durable whatever the server's default.
+_SESSION = """
+SET enable_seqscan = off; SET enable_bitmapscan = off; SET enable_sort = off; SET jit = off;
+SET lock_timeout = '60s'; SET default_transaction_isolation = 'read committed';
+SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'
+"""
+
+
+@cache
+def _types(table: Table) -> list[str]:
+    return [column.type.compile(_DIALECT).lower() for column in table.columns]
+
+
+@cache
+def _copy(table: Table) -> str:
+    return f"COPY {table.name} FROM STDIN (FORMAT BINARY)"
+
+
+# The lock is tried, not awaited: a writer that meets another falls back to a transaction. A head that has
+# moved on shows as a conflict on the primary key.
+_APPEND_ONE = f"""
+INSERT INTO events SELECT {", ".join(f"${n}::{kind}" for n, kind in enumerate(_types(events), 1))}
+FROM events WHERE tenant = $1::integer AND position = $2::bigint - 1 AND hash = ${len(events.columns) + 1}
+AND pg_try_advisory_xact_lock({_LOCK_SPACE}, $1::integer) ON CONFLICT DO NOTHING
+"""
+
+
+class _Connection(Connection):
+    def __init__(self, database: Database, driver: psycopg.Connection[Any]) -> None:
+        super().__init__(database)
+        self._driver = driver
+        self._cursors: dict[str, psycopg.Cursor[Any]] = {}
+        self._appender = psycopg.RawCursor(driver)
+
+    def lazy_cursor(self) -> psycopg.ServerCursor[Any]:
+        return self._driver.cursor("lazily", binary=True)
+
+    def execute(self, sql: str, values: Any = ()) -> Rows:
+        if not values:
+            cursor = self._driver.execute(sql, prepare=False)
+        else:
+            # A cursor keeps its adapters for as long as it runs the same statement.
+            cursor = self._cursors.get(sql) or self._cursors.setdefault(sql, self._driver.cursor(binary=True))
+            cursor.execute(sql, values, prepare=True)
+        return cursor.fetchall() if cursor.rownumber is not None else []
+
+    def execute_many(self, sql: str, values: Sequence[Any]) -> None:
+        self._driver.cursor().executemany(sql, values)
+
+    def insert(self, table: Table, rows: Sequence[tuple[Any, ...]]) -> None:
+        with self._driver.cursor().copy(_copy(table)) as copy:
+            copy.set_types(_types(table))
+            for row in rows:
+                copy.write_row(row)
+
+    def append_one(self, values: tuple[Any, ...]) -> bool:
+        return self._appender.execute(_APPEND_ONE, values, prepare=True).rowcount == 1
+
+    def begin(self, lock: int | None) -> None:
+        if lock is None:
+            self.execute("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")
+        else:
+            self.execute(f"BEGIN; SELECT pg_advisory_xact_lock({_LOCK_SPACE}, {lock:d})")
+
+    def close(self) -> None:
+        self._driver.close()
+
+
+class Postgres(Database):
+    dialect = _DIALECT
+    driver_error = psycopg.Error
+
+    def __init__(self, url: str, *, read_only: bool = False) -> None:
+        super().__init__(read_only=read_only)
+        try:
+            self._options: dict[str, Any] = {"connect_timeout": 10} | psycopg.conninfo.conninfo_to_dict(url)
+        except psycopg.ProgrammingError:
+            # The driver's message can quote the password.
+            raise InputError("the database URL is not a valid PostgreSQL connection string") from None
+
+    def connect(self) -> Connection:
+        driver = psycopg.connect(**self._options, autocommit=True)
+        driver.execute(_SESSION)
+        if self.read_only:
+            driver.execute("SET default_transaction_read_only = on")
+        return _Connection(self, driver)
+
+    def engine(self) -> Engine:
+        return create_engine(
+            "postgresql+psycopg://", creator=lambda: psycopg.connect(**self._options), poolclass=NullPool
+        )
+
+    def translate(self, error: Exception) -> CenotaphError:
+        # The first line only: later ones can quote a row.
+        cause = str(error).partition("\n")[0]
+        if isinstance(error, errors.InsufficientPrivilege | errors.ReadOnlySqlTransaction):
+            return AccessDeniedError(f"the database account may not do this: {cause}")
+        if isinstance(error, psycopg.OperationalError | psycopg.InterfaceError):
+            hint = " (set PGPASSWORD, or use ~/.pgpass)" if "password" in cause else ""
+            return DatabaseUnavailableError(f"the database is unavailable: {cause}{hint}")
+        return CorruptError(f"the database is damaged, or is not Cenotaph's: {cause}")
+
+    def append_one(self, row: tuple[Any, ...], previous: bytes) -> bool:
+        return bool(self.using(lambda connection: connection.append_one((*row, previous))))  # type: ignore[attr-defined]
+
+    @contextmanager
+    def unguarded(self, connection: Connection) -> Iterator[None]:
+        connection.execute(f"LOCK {', '.join(metadata.tables)}")
+        for table in (events, marks):
+            connection.execute(f"ALTER TABLE {table.name} DISABLE TRIGGER USER")
+        yield
+        for table in (events, marks):
+            connection.execute(f"ALTER TABLE {table.name} ENABLE TRIGGER USER")
+
+    def scrub(self) -> None:
+        """Dead rows are left to autovacuum: a vacuum costs as much as the table, not as the erasure."""

@@ -1,0 +1,226 @@
+"""One tenant's rows."""
+
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from itertools import islice
+from typing import Any, NamedTuple
+
+from sqlalchemy import Table
+
+from cenotaph.proofs.record import Record
+from cenotaph.storage import statements, tables
+from cenotaph.storage.database import Connection, Database, Rows
+
+END = 2**63 - 1
+PAGE = 512
+_PAGE_BYTES = 16 * 2**20
+_PARTS = Record._fields.index("parts")
+_RECORD = tuple(column.name for column in tables.events.columns)[1:]
+_PLACES = [f"v{n}" for n in range(PAGE)]
+
+
+class Head(NamedTuple):
+    position: int
+    hash: bytes
+    time: int
+
+
+@dataclass(slots=True)
+class Writes:
+    """What one transaction changes. Rows of `events` carry their tenant; the others get it here."""
+
+    events: Rows = field(default_factory=list)
+    marks: list[tuple[bytes, int]] = field(default_factory=list)
+    names: list[tuple[bytes, int, bytes]] = field(default_factory=list)
+    names_removed: list[int] = field(default_factory=list)
+    markers: list[bytes] = field(default_factory=list)
+    markers_removed: list[bytes] = field(default_factory=list)
+
+    def beyond_events(self) -> bool:
+        return bool(self.marks or self.names or self.names_removed or self.markers or self.markers_removed)
+
+
+def _listed(values: list[Any]) -> dict[str, Any]:
+    """Pad to a power of four, so that lists of any length share a handful of prepared statements."""
+    size = min(PAGE, 4 ** (((len(values) - 1).bit_length() + 1) // 2))
+    return dict(zip(_PLACES, values + values[-1:] * (size - len(values)), strict=False))
+
+
+class Records:
+    def __init__(self, database: Database, tenant: int) -> None:
+        self.database = database
+        self.tenant = tenant
+
+    def head(self, connection: Connection | None = None) -> Head | None:
+        run = connection.run if connection else self.database.read
+        rows = run((statements.head,), tenant=self.tenant)
+        return Head(*rows[0]) if rows else None
+
+    def version(self, stream: int) -> int:
+        rows = self.database.read((statements.version,), tenant=self.tenant, stream=stream)
+        return int(rows[0][0]) if rows else 0
+
+    def generation(self) -> int:
+        """Grows with every signed record. Whatever was cached at one generation holds until the next."""
+        rows = self.database.read((statements.generation,), tenant=self.tenant)
+        return int(rows[0][0]) if rows else 0
+
+    def page(
+        self,
+        after: int = 0,
+        before: int = END,
+        limit: int = PAGE,
+        *,
+        backwards: bool = False,
+        users_only: bool = False,
+        whole: bool = True,
+        payloads: bool = True,
+        positions: list[int] | None = None,
+        **filters: Any,
+    ) -> tuple[Rows, bool]:
+        """Return rows in order, and whether more may follow. With a `stream`, the bounds are versions."""
+        listed = _listed(positions) if positions else {}
+        shape = (
+            tuple(filters),
+            "position" if listed else None,
+            len(listed),
+            backwards,
+            users_only,
+            whole,
+            payloads,
+        )
+        rows = self.database.read(
+            (statements.page, *shape),
+            tenant=self.tenant,
+            after=after,
+            before=before,
+            limit=limit,
+            **filters,
+            **listed,
+        )
+        size = 0
+        for at in [at for at, row in enumerate(rows) if row[_PARTS] is None]:
+            row = rows[at]
+            [(parts,)] = self.among(tables.events, "position", [row[0]], "parts") or [(b"",)]
+            rows[at] = (*row[:_PARTS], parts, *row[_PARTS + 1 :])
+            size += len(parts)
+            if size > _PAGE_BYTES:
+                return rows[: at + 1], True
+        return rows, len(rows) == limit
+
+    def pages(self, after: int = 0, before: int = END, **filters: Any) -> Iterator[Rows]:
+        cursor = Record._fields.index("version" if "stream" in filters else "position")
+        more = True
+        while more:
+            rows, more = self.page(after, before, **filters)
+            if rows:
+                yield rows
+                after = rows[-1][cursor]
+
+    def scan(self, after: int = 0, before: int = END, **filters: Any) -> Iterator[Record]:
+        for rows in self.pages(after, before, **filters):
+            yield from map(Record._make, rows)
+
+    def last(self, **filters: Any) -> Record | None:
+        rows, _ = self.page(limit=1, backwards=True, **filters)
+        return Record._make(rows[0]) if rows else None
+
+    def at(self, positions: Collection[int]) -> dict[int, Record]:
+        return {row[0]: Record._make(row) for row in self.among(tables.events, "position", positions, *_RECORD)}
+
+    def with_ids(self, ids: Collection[bytes]) -> dict[bytes, Record]:
+        records = map(Record._make, self.among(tables.events, "id", ids, *_RECORD))
+        return {record.id: record for record in records}
+
+    def hashes(self, after: int, last: int) -> list[bytes]:
+        return [row[0] for row in self.between(tables.events, "position", after, last, "hash")]
+
+    def first_since(self, time: int) -> int:
+        """The first position recorded at or after `time`. Recording time never goes back along the log."""
+        head = self.head()
+        low, high = 1, head.position + 1 if head else 1
+        while low < high:
+            middle = (low + high) // 2
+            found = self.among(tables.events, "position", [middle], "time")
+            low, high = (middle + 1, high) if found and found[0][0] < time else (low, middle)
+        return low
+
+    def positions(self, name: str, value: Any, after: int, before: int, backwards: bool) -> list[int]:
+        """One page of positions, from the index on a column of `events` or on the marks' `topic`."""
+        statement = (statements.positions, name, backwards)
+        rows = self.database.read(statement, tenant=self.tenant, value=value, after=after, before=before, limit=PAGE)
+        return [row[0] for row in rows]
+
+    def marks(self, topics: Collection[bytes]) -> list[tuple[bytes, int]]:
+        """Topics with their positions, oldest first."""
+        rows = self.among(tables.marks, "topic", topics, "topic", "position")
+        return sorted(((topic, position) for topic, position in rows), key=lambda mark: mark[1])
+
+    def markers(self) -> list[bytes]:
+        return [row[0] for row in self.database.read((statements.markers,), tenant=self.tenant)]
+
+    def among(self, table: Table, name: str, values: Iterable[Any], *wanted: str) -> Rows:
+        rows: Rows = []
+        remaining = iter(values)
+        while chunk := list(islice(remaining, PAGE)):
+            listed = _listed(chunk)
+            statement = (statements.among, table, name, wanted, len(listed))
+            rows += self.database.read(statement, tenant=self.tenant, **listed)
+        return rows
+
+    def between(self, table: Table, name: str, after: int, last: int, *wanted: str, limit: int = END) -> Rows:
+        statement = (statements.between, table, name, wanted)
+        return self.database.read(statement, tenant=self.tenant, after=after, before=last + 1, limit=limit)
+
+    def count(self, table: Table, **filters: Any) -> int:
+        return int(self.database.read((statements.count, table, tuple(filters)), tenant=self.tenant, **filters)[0][0])
+
+    @contextmanager
+    def locked(self) -> Iterator[Connection]:
+        with self.database.transaction(self.tenant) as connection:
+            yield connection
+
+    def write_onto(self, head: Head, writes: Writes) -> bool:
+        """Commit only if `head` is still the head, and say whether it was."""
+        if len(writes.events) == 1 and not writes.beyond_events():
+            done = self.database.append_one(writes.events[0], head.hash)
+            if done is not None:
+                return done
+        with self.database.transaction(self.tenant) as connection:
+            if self.head(connection) != head:
+                return False
+            self.write(connection, writes)
+        return True
+
+    def write(self, connection: Connection, writes: Writes) -> None:
+        tenant = self.tenant
+        if writes.events:
+            connection.insert(tables.events, writes.events)
+        if not writes.beyond_events():
+            return
+        if writes.marks:
+            connection.insert(tables.marks, [(topic, tenant, position) for topic, position in writes.marks])
+        self.remove(connection, tables.names, "position", writes.names_removed)
+        self.remove(connection, tables.forgotten, "marker", writes.markers_removed)
+        if writes.names:
+            connection.insert(tables.names, [(tag, tenant, *entry) for tag, *entry in writes.names])
+        self.add(connection, tables.forgotten, [{"marker": marker} for marker in writes.markers])
+
+    def add(self, connection: Connection, table: Table, rows: list[dict[str, Any]]) -> None:
+        """Insert rows unless their keys are taken."""
+        connection.run_many((statements.add, table), [{"tenant": self.tenant} | row for row in rows])
+
+    def remove(self, connection: Connection, table: Table, name: str, values: Iterable[Any]) -> None:
+        connection.run_many((statements.delete, table, name), [{"tenant": self.tenant, "value": v} for v in values])
+
+    def purge(self, changes: list[tuple[Record, bytes]]) -> None:
+        """Cut each record's `parts` down to what is given, unless another purge has changed them since."""
+        values = [{"of": self.tenant, "at": r.position, "size": len(r.parts), "kept": kept} for r, kept in changes]
+        with self.locked() as connection:
+            connection.run_many((statements.purge,), values)
+
+    def last_checkpoint(self) -> tuple[str, bytes | None] | None:
+        """The newest signed note in the database, and its timestamp."""
+        rows = self.database.read((statements.last_checkpoint,), tenant=self.tenant)
+        return (rows[0][0], rows[0][1]) if rows else None

@@ -1,0 +1,91 @@
+"""Opening a database: its format, its migrations and its tenants."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+from sqlalchemy import ClauseElement, column, func, select, table
+from sqlalchemy.exc import DBAPIError
+
+from cenotaph.errors import FormatError, InputError, NotFoundError
+from cenotaph.proofs.record import FORMAT
+from cenotaph.storage import tables
+from cenotaph.storage.database import Database
+
+SCHEMA_LOCK = 0
+"""Taken in place of a tenant's lock, whose numbers start at 1."""
+
+_POSTGRES = ("postgresql://", "postgres://")
+
+
+def is_server(url: str) -> bool:
+    return url.startswith(_POSTGRES)
+
+
+def connect(url: str, *, read_only: bool = False) -> Database:
+    """`url` is a PostgreSQL URL or the path of a SQLite file."""
+    if is_server(url):
+        from cenotaph.storage.postgres import Postgres
+
+        return Postgres(url, read_only=read_only)
+    if "://" in url:
+        raise InputError("the database must be a postgresql:// URL or the path of a SQLite file")
+    from cenotaph.storage.sqlite import SQLite
+
+    return SQLite(Path(url), read_only=read_only)
+
+
+def _has_store(dialect: str) -> ClauseElement:
+    if dialect == "sqlite":
+        return select(func.max(column("name"))).select_from(table("sqlite_master")).where(column("name") == "store")
+    return select(func.to_regclass("store"))
+
+
+def _identity() -> ClauseElement:
+    revision = select(column("version_num")).select_from(table("alembic_version")).scalar_subquery()
+    return select(tables.store.c.id, tables.store.c.format, revision)
+
+
+def _tenants() -> ClauseElement:
+    return select(tables.tenants.c.name, tables.tenants.c.tenant)
+
+
+def exists(database: Database) -> bool:
+    return database.read((_has_store, database.dialect.name))[0][0] is not None
+
+
+def identify(database: Database) -> bytes:
+    """Return the store's id, once its format is known to be one that this release reads."""
+    rows = database.read((_identity,)) if exists(database) else []
+    if not rows:
+        raise NotFoundError("the database holds no Cenotaph store")
+    store, version, revision = rows[0]
+    if version != FORMAT or revision != tables.REVISION:
+        raise FormatError(
+            f"the store is in format {version}, revision {revision}, and this release reads format "
+            f"{FORMAT}, revision {tables.REVISION}: upgrade Cenotaph"
+        )
+    return bytes(store)
+
+
+def create(database: Database, store: bytes | None = None) -> bytes:
+    """Run the migrations on an empty database, all or none, and return the store's id."""
+    from alembic import command
+    from alembic.config import Config
+
+    store = store or os.urandom(16)
+    config = Config()
+    config.set_main_option("script_location", "cenotaph.storage:migrations")
+    try:
+        with database.engine().begin() as connection:
+            config.attributes["connection"] = connection
+            command.upgrade(config, "head")
+            connection.execute(tables.store.insert().values(id=store, format=FORMAT))
+    except DBAPIError as error:
+        cause: Any = error.orig
+        raise database.translate(cause) from None
+    return store
+
+
+def tenants(database: Database) -> dict[str, int]:
+    return dict(database.read((_tenants,)))

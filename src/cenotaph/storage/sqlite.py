@@ -1,0 +1,119 @@
+"""SQLite: write-ahead log, and a full sync on every commit."""
+
+import sqlite3
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from sqlalchemy import Engine, NullPool, Table, create_engine, event
+from sqlalchemy.dialects.sqlite import dialect
+
+from cenotaph.errors import (
+    AccessDeniedError,
+    CenotaphError,
+    CorruptError,
+    DatabaseUnavailableError,
+    NotFoundError,
+)
+from cenotaph.storage.database import Connection, Database, Rows
+
+_LOCK_WAIT_SECONDS = 60
+
+
+@cache
+def _insert(table: Table) -> str:
+    return str(table.insert().compile(dialect=dialect(paramstyle="qmark")))
+
+
+class _Connection(Connection):
+    def __init__(self, database: Database, driver: sqlite3.Connection) -> None:
+        super().__init__(database)
+        self._driver = driver
+
+    def lazy_cursor(self) -> sqlite3.Cursor:
+        return self._driver.cursor()
+
+    def execute(self, sql: str, values: Any = ()) -> Rows:
+        return self._driver.execute(sql, values).fetchall()
+
+    def execute_many(self, sql: str, values: Sequence[Any]) -> None:
+        self._driver.executemany(sql, values)
+
+    def insert(self, table: Table, rows: Sequence[tuple[Any, ...]]) -> None:
+        self._driver.executemany(_insert(table), rows)
+
+    def begin(self, lock: int | None) -> None:
+        self._driver.execute("BEGIN" if lock is None else "BEGIN IMMEDIATE")
+
+    def close(self) -> None:
+        self._driver.close()
+
+
+class SQLite(Database):
+    dialect = dialect(paramstyle="named")
+    driver_error = sqlite3.Error
+
+    def __init__(self, path: Path, *, read_only: bool = False, standalone: bool = False) -> None:
+        """A `standalone` file has no write-ahead log, so it can be read from anywhere, as a backup must."""
+        super().__init__(read_only=read_only)
+        self._standalone = standalone
+        self.path = path.absolute()
+
+    def _open(self, wait: float = _LOCK_WAIT_SECONDS) -> sqlite3.Connection:
+        if not self.path.is_file():
+            raise NotFoundError(f"there is no database at {self.path}")
+        driver = sqlite3.connect(
+            f"{self.path.as_uri()}?mode={'ro' if self.read_only else 'rw'}",
+            uri=True,
+            timeout=wait,
+            isolation_level=None,
+            check_same_thread=False,
+        )
+        if not (self.read_only or self._standalone):
+            driver.execute("PRAGMA journal_mode=WAL")
+        driver.executescript(
+            "PRAGMA synchronous=FULL; PRAGMA fullfsync=ON; PRAGMA secure_delete=ON;"
+            "PRAGMA temp_store=MEMORY; PRAGMA cache_size=-32000;"
+        )
+        return driver
+
+    def connect(self) -> Connection:
+        return _Connection(self, self._open())
+
+    def engine(self) -> Engine:
+        engine = create_engine("sqlite://", creator=self._open, poolclass=NullPool)
+        event.listen(engine, "begin", lambda connection: connection.exec_driver_sql("BEGIN IMMEDIATE"))
+        return engine
+
+    def translate(self, error: Exception) -> CenotaphError:
+        code = getattr(error, "sqlite_errorcode", sqlite3.SQLITE_CORRUPT) & 0xFF
+        if code in (sqlite3.SQLITE_READONLY, sqlite3.SQLITE_PERM):
+            return AccessDeniedError(f"the database may not be written: {error}")
+        if code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR):
+            return CorruptError(f"the database is damaged, or is not Cenotaph's: {error}")
+        if code == sqlite3.SQLITE_CONSTRAINT:
+            return CorruptError(f"the database refused a write: {error}")
+        return DatabaseUnavailableError(f"the database is unavailable: {error}")
+
+    @contextmanager
+    def unguarded(self, connection: Connection) -> Iterator[None]:
+        triggers = connection.execute("SELECT name, sql FROM sqlite_master WHERE type = 'trigger'")
+        for name, _ in triggers:
+            connection.execute(f"DROP TRIGGER {self.dialect.identifier_preparer.quote(name)}")
+        yield
+        for _, definition in triggers:
+            connection.execute(definition)
+
+    def scrub(self) -> None:
+        # An open reader makes this report busy. The old pages then go at a later WAL checkpoint.
+        try:
+            driver = self._open(wait=0.05)
+            try:
+                driver.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+            finally:
+                driver.close()
+        except sqlite3.Error as error:
+            if not isinstance(self.translate(error), DatabaseUnavailableError):
+                raise self.translate(error) from None

@@ -1,0 +1,139 @@
+"""The statements behind `Records`. Each takes a `tenant`, and lists of values as `v0`, `v1` and so on."""
+
+from typing import Any
+
+from sqlalchemy import (
+    ClauseElement,
+    ColumnElement,
+    Select,
+    Table,
+    bindparam,
+    case,
+    func,
+    literal_column,
+    null,
+    select,
+    text,
+)
+
+from cenotaph.proofs.record import PLAIN_CONTROL, SIGNED_CONTROL
+from cenotaph.storage.tables import checkpoints, events, forgotten, marks
+
+INLINE_BYTES = 32_768
+"""Larger payloads are left out of a page and fetched one by one, which bounds a page's memory."""
+
+_COLUMNS = list(events.columns)[1:]
+_ONE: ColumnElement[int] = literal_column("1")
+_OTHER = events.alias("other")
+
+
+def _mine(table: Table) -> ColumnElement[bool]:
+    return table.c.tenant == bindparam("tenant")
+
+
+def _among(table: Table, name: str, count: int) -> ColumnElement[bool]:
+    return table.c[name].in_([bindparam(f"v{n}", type_=table.c[name].type) for n in range(count)])
+
+
+def _range(query: Select[Any], order: ColumnElement[int], backwards: bool) -> Select[Any]:
+    query = query.where(order > bindparam("after"), order < bindparam("before"))
+    return query.order_by(order.desc() if backwards else order).limit(bindparam("limit"))
+
+
+def _latest(value: ColumnElement[int], stream: ColumnElement[int]) -> Select[Any]:
+    query = select(value).where(_OTHER.c.tenant == bindparam("tenant"), _OTHER.c.stream == stream)
+    return query.order_by(_OTHER.c.version.desc()).limit(_ONE)
+
+
+def head() -> ClauseElement:
+    query = select(events.c.position, events.c.hash, events.c.time).where(_mine(events))
+    return query.order_by(events.c.position.desc()).limit(_ONE)
+
+
+def version() -> ClauseElement:
+    return _latest(_OTHER.c.version, bindparam("stream", type_=events.c.stream.type))
+
+
+def generation() -> Select[Any]:
+    # The version alone could come round again after a restore. With the time added, it cannot.
+    return _latest(_OTHER.c.version + _OTHER.c.time, literal_column(str(SIGNED_CONTROL)))
+
+
+def page(
+    filters: tuple[str, ...],
+    listed: str | None,
+    count: int,
+    backwards: bool,
+    users_only: bool,
+    whole: bool,
+    payloads: bool,
+) -> ClauseElement:
+    """Records in order. Unless `whole`, the generation that the page was read at replaces hash and key."""
+    parts = case((func.length(events.c.parts) > text(str(INLINE_BYTES)), null()), else_=events.c.parts)
+    query = select(
+        *_COLUMNS[:9],
+        parts if payloads else text("0"),
+        *(_COLUMNS[10:] if whole else [generation().scalar_subquery()]),
+    )
+    query = query.where(_mine(events), *(events.c[name] == bindparam(name) for name in filters))
+    if listed:
+        query = query.where(_among(events, listed, count))
+    if users_only:
+        query = query.where(text(f"stream NOT IN ({PLAIN_CONTROL}, {SIGNED_CONTROL})"))
+    return _range(query, events.c.version if "stream" in filters else events.c.position, backwards)
+
+
+def positions(name: str, backwards: bool) -> ClauseElement:
+    table = marks if name == "topic" else events
+    query = select(table.c.position).where(_mine(table), table.c[name] == bindparam("value"))
+    return _range(query, table.c.position, backwards)
+
+
+def among(table: Table, name: str, wanted: tuple[str, ...], count: int) -> ClauseElement:
+    # The sum keeps a planner off the index that leads with the tenant, unless that is the one asked for.
+    mine = _mine(table) if (table, name) == (events, "position") else table.c.tenant + text("0") == bindparam("tenant")
+    return select(*(table.c[column] for column in wanted)).where(mine, _among(table, name, count))
+
+
+def between(table: Table, name: str, wanted: tuple[str, ...]) -> ClauseElement:
+    query = select(*(table.c[column] for column in wanted)).where(_mine(table))
+    return _range(query, table.c[name], backwards=False)
+
+
+def count(table: Table, filters: tuple[str, ...]) -> ClauseElement:
+    query = select(func.count()).select_from(table).where(_mine(table))
+    return query.where(*(table.c[name] == bindparam(name) for name in filters))
+
+
+def add(table: Table) -> ClauseElement:
+    return text(f"INSERT INTO {table.name} VALUES ({_names(table)}) ON CONFLICT DO NOTHING")
+
+
+def _names(table: Table) -> str:
+    return ", ".join(f":{column.name}" for column in table.columns)
+
+
+def delete(table: Table, name: str) -> ClauseElement:
+    return table.delete().where(_mine(table), table.c[name] == bindparam("value"))
+
+
+def purge() -> ClauseElement:
+    query = events.update().where(events.c.tenant == bindparam("of"), events.c.position == bindparam("at"))
+    return query.where(func.length(events.c.parts) == bindparam("size")).values(parts=bindparam("kept"))
+
+
+def last_checkpoint() -> ClauseElement:
+    query = select(checkpoints.c.note, checkpoints.c.timestamp).where(_mine(checkpoints))
+    return query.order_by(checkpoints.c.size.desc()).limit(_ONE)
+
+
+def markers() -> ClauseElement:
+    return select(forgotten.c.marker).where(_mine(forgotten))
+
+
+def everything(table: Table) -> ClauseElement:
+    return select(table)
+
+
+def nothing(table: Table) -> ClauseElement:
+    return table.delete()

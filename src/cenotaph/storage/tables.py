@@ -1,0 +1,99 @@
+"""The tables as they are today. `migrations/` makes them, and a test holds the two together."""
+
+from typing import Any
+
+from sqlalchemy import BigInteger, Column, Index, Integer, LargeBinary, MetaData, Table, Text, text
+
+REVISION = "0001"
+
+metadata = MetaData()
+
+
+def _tenant() -> Column[int]:
+    return Column("tenant", Integer, primary_key=True, autoincrement=False)
+
+
+def _required(**columns: Any) -> list[Column[Any]]:
+    return [Column(name, kind, nullable=False) for name, kind in columns.items()]
+
+
+def _sparse(name: str, column: str) -> Index:
+    present = text(f"{column} IS NOT NULL")
+    return Index(name, column, "tenant", "position", sqlite_where=present, postgresql_where=present)
+
+
+store = Table(
+    "store",
+    metadata,
+    Column("id", LargeBinary, primary_key=True),
+    *_required(format=Integer),
+)
+
+tenants = Table(
+    "tenants",
+    metadata,
+    _tenant(),
+    Column("name", Text, nullable=False, unique=True),
+)
+
+events = Table(
+    "events",
+    metadata,
+    _tenant(),
+    Column("position", BigInteger, primary_key=True, autoincrement=False),
+    *_required(stream=BigInteger, version=BigInteger, time=BigInteger, id=LargeBinary, type=Text),
+    Column("correlation", LargeBinary),
+    *_required(layout=LargeBinary, detail=LargeBinary, parts=LargeBinary, hash=LargeBinary),
+    Column("key_id", LargeBinary),
+    Index("events_by_stream", "stream", "tenant", "version", unique=True),
+    Index("events_by_id", "id", "tenant", unique=True),
+    Index("events_by_type", "type", "tenant", "position"),
+    _sparse("events_by_key", "key_id"),
+    _sparse("events_by_correlation", "correlation"),
+)
+
+marks = Table(
+    "marks",
+    metadata,
+    Column("topic", LargeBinary, primary_key=True),
+    _tenant(),
+    Column("position", BigInteger, primary_key=True, autoincrement=False),
+    Index("marks_by_position", "position", "tenant"),
+    sqlite_with_rowid=False,
+)
+
+names = Table(
+    "names",
+    metadata,
+    Column("tag", LargeBinary, primary_key=True),
+    _tenant(),
+    *_required(position=BigInteger, salt=LargeBinary),
+    Index("names_by_position", "position", "tenant", unique=True),
+    sqlite_with_rowid=False,
+)
+
+forgotten = Table(
+    "forgotten",
+    metadata,
+    Column("marker", LargeBinary, primary_key=True),
+    _tenant(),
+    sqlite_with_rowid=False,
+)
+
+nodes = Table(
+    "nodes",
+    metadata,
+    Column("node", BigInteger, primary_key=True, autoincrement=False),
+    _tenant(),
+    *_required(hash=LargeBinary),
+    sqlite_with_rowid=False,
+)
+
+checkpoints = Table(
+    "checkpoints",
+    metadata,
+    _tenant(),
+    Column("size", BigInteger, primary_key=True, autoincrement=False),
+    *_required(note=Text),
+    Column("timestamp", LargeBinary),
+)

@@ -1,0 +1,345 @@
+"""The public front of a store."""
+
+import atexit
+import os
+import threading
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing
+from datetime import datetime
+from functools import partial
+from pathlib import Path
+from typing import Any, Self, TypedDict, Unpack
+from uuid import UUID
+
+from cenotaph.audit import deep as deep_check
+from cenotaph.audit.auditor import Auditor
+from cenotaph.audit.certificate import Certificate
+from cenotaph.audit.demands import Demands
+from cenotaph.audit.verify import Progress, Report
+from cenotaph.errors import InputError, NotFoundError, RestoredError, VerificationError
+from cenotaph.home import Home, Passphrase
+from cenotaph.keys.settings import VaultSettings
+from cenotaph.log import drafts, names, reader
+from cenotaph.log.events import Appended, Event, NewEvent, StreamInfo
+from cenotaph.log.genesis import create_tenant
+from cenotaph.log.log import Log
+from cenotaph.log.selection import Query, stream_number
+from cenotaph.privacy import backups, forgetting, recovery
+from cenotaph.privacy.forgetting import Erasure
+from cenotaph.privacy.ledger import Ledger
+from cenotaph.privacy.recovery import Reconciliation
+from cenotaph.proofs.notes import Checkpoint, VerifierKey
+from cenotaph.proofs.tlog_proof import TlogProof
+from cenotaph.status import Status, gather
+from cenotaph.storage import schema
+from cenotaph.storage.records import Records
+from cenotaph.tenant import Tenant
+
+
+class Filters(TypedDict, total=False):
+    before: int | None
+    subject: str | None
+    type: str | Collection[str] | None
+    correlation_id: UUID | str | None
+    since: datetime | None
+    until: datetime | None
+    backwards: bool
+    limit: int | None
+    control: bool
+
+
+class Store:
+    """One tenant's log. Thread-safe; each process opens its own."""
+
+    def __init__(self, home: Home, tenant: str, *, read_only: bool = False) -> None:
+        """Use `create` or `open`."""
+        self.tenant = names.tenant(tenant)
+        self._home, self._process = home, os.getpid()
+        self._serving: Tenant | None = None
+        self._lock = threading.RLock()
+        with ExitStack() as stack:
+            self._database = stack.enter_context(closing(home.database(read_only=read_only)))
+            self._keys = stack.enter_context(closing(home.key_store()))
+            if schema.identify(self._database) != home.store:
+                raise VerificationError("the database holds another store than the settings name", 1)
+            self._resources = stack.pop_all()
+        self._auditor = Auditor(self._database, home.store, tenant)
+
+    @classmethod
+    def create(
+        cls,
+        home: str | Path = ".cenotaph",
+        *,
+        db: str | None = None,
+        keys: str = "local",
+        tenant: str = "default",
+        ledger: str | Path | None = None,
+        vault: VaultSettings | None = None,
+        passphrase: Passphrase = None,
+    ) -> Self:
+        """Make a store and open it. `db` is a PostgreSQL URL, and SQLite in the home folder by default."""
+
+        def start(new: Home) -> None:
+            with cls(new, tenant) as store:
+                Ledger(new.ledger, tenant).start()
+                store.add_tenant()
+
+        names.tenant(tenant)
+        return cls(Home.create(home, db, keys, ledger, vault, passphrase, start), tenant)
+
+    @classmethod
+    def open(
+        cls,
+        home: str | Path = ".cenotaph",
+        *,
+        tenant: str = "default",
+        read_only: bool = False,
+        passphrase: Passphrase = None,
+    ) -> Self:
+        """Open a store. A tenant that does not exist yet is made by the first append to it."""
+        return cls(Home.open(home, passphrase), tenant, read_only=read_only)
+
+    def close(self) -> None:
+        """Sign a checkpoint if anything was written, and let go of connections and keys."""
+        with self._lock:
+            serving, self._serving = self._serving, None
+            atexit.unregister(self.close)
+            if self._process == os.getpid():
+                with self._resources:
+                    if serving:
+                        serving.stop()
+
+    def unlock(self) -> None:
+        """Have the passphrase asked for now, if there is one, and not in the middle of later work."""
+        self._keys.fetch(self.tenant, ())
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    # Tenants
+
+    def tenants(self, *, vanished: bool = False) -> list[str]:
+        """With `vanished`, also those that the ledger knows and a restored database does not."""
+        return sorted({*schema.tenants(self._database), *(Ledger.all_in(self._home.ledger) if vanished else ())})
+
+    def add_tenant(self) -> None:
+        """Make this store's tenant, if it does not exist."""
+        self.wiring(create=True)
+
+    def _wire(self, *, create: bool = False) -> Tenant:
+        number = schema.tenants(self._database).get(self.tenant)
+        if number is None and not create:
+            raise NotFoundError(f"there is no tenant {self.tenant}")
+        if number is None:
+            Ledger(self._home.ledger, self.tenant).start()
+            number = create_tenant(self._database, self._keys, self._home.store, self.tenant)
+        return Tenant(self._home, Log(Records(self._database, number), self._keys, self._home.store, self.tenant))
+
+    def _vanished(self) -> bool:
+        """Whether the key store or the ledger knows this tenant, and the database does not."""
+        ledger = Ledger(self._home.ledger, self.tenant)
+        known = self._keys.anchor(self.tenant) or (ledger.exists() and ledger.standing().checkpoint)
+        return bool(known) and self.tenant not in self.tenants()
+
+    def wiring(self, *, create: bool = False) -> Tenant:
+        """The parts behind this front, for Cenotaph's own packages. Not a stable interface."""
+        if serving := self._serving:
+            return serving
+        with self._lock:
+            if self._serving is None:
+                new = self.tenant not in self.tenants()
+                if new and self._vanished():
+                    raise RestoredError(f"the database no longer has this tenant. {recovery.ADVICE}", 1)
+                serving = self._wire(create=create)
+                serving.start()
+                self._serving = serving
+                atexit.register(self.close)
+                if new:
+                    serving.ledger.witness(serving.notary.checkpoint())
+            return self._serving
+
+    # The log
+
+    def append(self, stream: str, events: Iterable[NewEvent], *, expected_version: int | None = None) -> Appended:
+        """Add events to a stream, all or none. They are durable when this returns.
+
+        `expected_version` is the number of events that the stream must hold. Events whose ids are already
+        recorded with the same content are not added again.
+
+        Raises:
+            StaleStreamError: The stream is at another version.
+            ConflictError: An id is recorded with other content.
+            SubjectErasedError: A subject or actor was forgotten.
+        """
+        append = drafts.append(stream, map(drafts.draft, events), expected_version)
+        return self.wiring(create=True).writer.append([append])[0]
+
+    def append_many(
+        self, events: Mapping[str, Iterable[NewEvent]], *, expected_versions: Mapping[str, int] | None = None
+    ) -> dict[str, Appended]:
+        """Add events to several streams in one transaction."""
+        expected = expected_versions or {}
+        appends = [
+            drafts.append(stream, map(drafts.draft, events.get(stream, ())), expected.get(stream))
+            for stream in {**events, **expected}
+        ]
+        results = self.wiring(create=True).writer.append(appends)
+        return {append.stream: result for append, result in zip(appends, results, strict=True)}
+
+    def read(self, stream: str, after: int = 0, **filters: Unpack[Filters]) -> Iterator[Event]:
+        """A stream's events, fetched as they are needed. `after` and `before` are versions."""
+        return self._read(names.text(stream, "stream's name"), after, dict(filters))
+
+    def read_all(self, after: int = 0, **filters: Unpack[Filters]) -> Iterator[Event]:
+        """All events in the order of the log. `after` and `before` are positions."""
+        return self._read(None, after, dict(filters))
+
+    def _read(self, stream: str | None, after: int, filters: dict[str, Any]) -> Iterator[Event]:
+        kinds = filters.pop("type", None)
+        query = Query(stream, after, types=[kinds] if isinstance(kinds, str) else kinds, **filters)
+        return reader.read(self.wiring().log, query)
+
+    def version(self, stream: str) -> int:
+        """How many events a stream holds."""
+        log = self.wiring().log
+        number = stream_number(log.view(), names.text(stream, "stream's name"))
+        return log.records.version(number) if number else 0
+
+    def streams(self) -> Iterator[StreamInfo]:
+        return reader.streams(self.wiring().log)
+
+    # Forgetting
+
+    def forget(self, subject: str, *, reason: str, actor: str | None = None, dry_run: bool = False) -> Erasure:
+        """Erase everything sealed under a subject, for good. If this is interrupted, call it again."""
+        return self.wiring().eraser.forget(subject, reason, actor, dry_run=dry_run)
+
+    def readmit(self, subject: str, *, reason: str, actor: str | None = None) -> None:
+        """Accept new events about a forgotten identifier. What was erased stays erased."""
+        self.wiring().eraser.readmit(subject, reason, actor)
+
+    def erasures(self) -> list[Erasure]:
+        return forgetting.erasures(self.wiring().log.state())
+
+    def finish_erasures(self) -> list[int]:
+        """Finish the erasures that were interrupted, and return their positions."""
+        return self.wiring().eraser.finish()
+
+    def certificate(self, erasure: int) -> Certificate:
+        """The certificate of the completed erasure at this position."""
+        return self.auditor().certificate(erasure)
+
+    def certificate_page(self, erasure: int, *, addressee: str | None = None) -> str:
+        """The same as a page to print. It names those who asked, and the subject only as `addressee`."""
+        from cenotaph.privacy.page import render
+
+        certificate = self.certificate(erasure)
+        people = {certificate.statement.requested_by or 0, *certificate.statement.approved_by}
+        return render(certificate, reader.actor_names(self.wiring().log.view(), people), addressee)
+
+    # Evidence
+
+    def verify(
+        self,
+        checkpoint: Checkpoint | str | None = None,
+        key: VerifierKey | str | None = None,
+        *,
+        since: bool = False,
+        deep: bool = False,
+        witnesses: Sequence[VerifierKey | str] = (),
+        timestamp_roots: bytes | None = None,
+        progress: Progress | None = None,
+    ) -> Report:
+        """Check the whole log against the key store's checkpoint, and against your own if you give one.
+
+        With `since`, only records newer than the checkpoint are read. Only `deep` needs decryption keys.
+
+        Raises:
+            VerificationError: With the first bad position and its cause.
+        """
+        demands = Demands.of(checkpoint, key, witnesses, timestamp_roots)
+        anchor = recovery.anchored(self._keys, self.tenant)
+        further = [partial(deep_check.check, self._wire().log)] if deep else []
+        report = self._auditor.examine(demands, anchor, since, further, progress)
+        tenant = self._wire()
+        recovery.require_current(tenant.log, tenant.ledger)
+        return report
+
+    def checkpoint(self) -> Checkpoint:
+        """A signed checkpoint of the log as it is now. A read-only store gives the latest that exists."""
+        tenant = self.wiring()
+        return self._auditor.checkpoint() if self._database.read_only else tenant.notary.checkpoint()
+
+    def auditor(self) -> Auditor:
+        """What an auditor sees, once a checkpoint covers the whole log. It closes with this store."""
+        self.checkpoint()
+        return self._auditor
+
+    def verifier_key(self) -> VerifierKey:
+        """The public key to give to auditors."""
+        return self.auditor().verifier_key()
+
+    def prove(self, position: int) -> TlogProof:
+        """A proof that the record at `position` is in the log. It holds the envelope only."""
+        return self.auditor().prove(position)
+
+    def export_audit(self, file: str | Path, *, progress: Progress | None = None) -> Checkpoint:
+        """Write an audit bundle, which holds no payload and no name. Return the checkpoint that covers it."""
+        return self.auditor().export(file, progress=progress)
+
+    def rotate_signers(self, *, actor: str | None = None) -> VerifierKey:
+        """Retire the authority and checkpoint keys. Auditors' older verifier keys keep working."""
+        self.wiring().rotate_signers(actor)
+        return self.verifier_key()
+
+    # Operations
+
+    def status(self) -> Status:
+        return gather(self.wiring().log, self._home)
+
+    def backup(self, *, log: str | Path | None = None, keys: str | Path | None = None) -> None:
+        """Copy the log, the keys or both, for all tenants, to new files in different folders."""
+        log_file, keys_file = (Path(file) if file else None for file in (log, keys))
+        backups.check_targets(self._home.path, log_file, keys_file)
+        # The log goes first, so that the keys' backup has every key that the log's needs.
+        with ExitStack() as undo:
+            if log_file:
+                backups.back_up_log(self._database, self._home.store, log_file)
+                undo.callback(log_file.unlink)
+            if keys_file:
+                self._keys.backup(keys_file)
+            undo.pop_all()
+
+    @staticmethod
+    def restore(
+        home: str | Path = ".cenotaph", *, log: str | Path | None = None, keys: str | Path | None = None
+    ) -> None:
+        """Replace the log, the keys or both with backups. Each tenant then needs `reconcile`."""
+        if not (log or keys):
+            raise InputError("name a backup of the log, of the keys, or one of each")
+        opened = Home.open(home)
+        with ExitStack() as stack:
+            key_store = stack.enter_context(closing(opened.key_store()))
+            backup = stack.enter_context(closing(backups.open_log_backup(Path(log), opened.store))) if log else None
+            with backups.restoring(opened.ledger, key_store) as begun:
+                if keys:
+                    key_store.restore(Path(keys))
+                    begun()
+                if backup:
+                    opened.provide_database()
+                    backups.restore_log(stack.enter_context(closing(opened.database())), opened.store, backup)
+
+    def reconcile(
+        self, *, actor: str | None = None, accept_lost_keys: bool = False, progress: Progress | None = None
+    ) -> Reconciliation:
+        """After a restore: apply the ledger's erasures again, and put the restore on the record."""
+        actor = None if actor is None else names.subject(actor, "actor")
+        with self._lock:
+            if self._serving:
+                self._serving.stop()
+                self._serving = None
+            tenant = self._wire(create=self._vanished())
+            return tenant.reconciler.run(actor, accept_lost_keys=accept_lost_keys, progress=progress)

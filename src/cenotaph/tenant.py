@@ -1,0 +1,85 @@
+"""One tenant's parts, wired together, and the upkeep that follows its writes."""
+
+import logging
+import threading
+from datetime import timedelta
+
+from cenotaph.audit.notary import Notary
+from cenotaph.errors import AccessDeniedError, CenotaphError, RestoredError
+from cenotaph.home import Home
+from cenotaph.log import names
+from cenotaph.log.batch import Batch
+from cenotaph.log.log import Log
+from cenotaph.log.writer import Writer
+from cenotaph.privacy.forgetting import Eraser
+from cenotaph.privacy.ledger import Ledger
+from cenotaph.privacy.recovery import Reconciler, require_current
+from cenotaph.privacy.removing import Remover
+from cenotaph.proofs.control import Signer, Signers
+
+logger = logging.getLogger("cenotaph")
+
+
+class Tenant:
+    def __init__(self, home: Home, log: Log) -> None:
+        settings, days = home.settings, home.settings.backup_retention_days
+        self.log, self.writer = log, Writer(log)
+        self.ledger = Ledger(home.ledger, log.tenant)
+        self.notary = Notary(log, settings.witnesses, settings.timestamp_url)
+        remover = Remover(log, self.writer, self.ledger, None if days is None else timedelta(days=days))
+        self.eraser = Eraser(log, self.writer, remover, self.notary, self.ledger)
+        self.reconciler = Reconciler(log, self.writer, remover, self.notary, self.ledger)
+        self._interval = settings.checkpoint_seconds
+        self._stopping = threading.Event()
+        self._keeper = threading.Thread(target=self._keep, name="cenotaph-upkeep", daemon=True)
+        self._checkpointed = 0
+
+    def start(self) -> None:
+        """Serve only a store that is current, and go on checking that it is."""
+        require_current(self.log, self.ledger)
+        self._keeper.start()
+
+    def stop(self) -> None:
+        self._stopping.set()
+        if self._keeper.is_alive():
+            self._keeper.join()
+            self._upkeep(closing=True)
+
+    def _keep(self) -> None:
+        while not self._stopping.wait(self._interval):
+            self._upkeep(closing=False)
+
+    def _upkeep(self, *, closing: bool) -> None:
+        """What is written is durable whatever happens here, so a failure is logged and not raised."""
+        written = self.writer.written
+        try:
+            if not closing or written > self._checkpointed:
+                require_current(self.log, self.ledger)
+            if written > self._checkpointed:
+                self.notary.checkpoint()
+                self._checkpointed = written
+            if written and self.log.state().pending_removals():
+                self._finish_erasures()
+        except CenotaphError as error:
+            if isinstance(error, RestoredError):
+                self.log.refusal = error
+            logger.warning("no checkpoint was made, or an erasure is still open: %s", error)
+
+    def _finish_erasures(self) -> None:
+        try:
+            self.eraser.finish()
+        except AccessDeniedError:
+            logger.info("an erasure is open, and this process may not finish it")
+
+    def rotate_signers(self, actor: str | None) -> None:
+        keys, tenant = self.log.keys, self.log.tenant
+        actor = None if actor is None else names.subject(actor, "actor")
+        body = Signers(
+            Signer(*keys.create_signer(tenant, "authority")),
+            Signer(*keys.create_signer(tenant, "checkpoint")),
+        )
+
+        def record(batch: Batch) -> None:
+            batch.chain.control(body, actor=batch.actor(actor))
+
+        self.writer.commit(record)

@@ -1,0 +1,1 @@
+"""Store fixtures for every backend."""
