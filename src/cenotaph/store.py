@@ -18,6 +18,7 @@ from cenotaph.audit.demands import Demands
 from cenotaph.audit.verify import Progress, Report
 from cenotaph.errors import InputError, NotFoundError, RestoredError, VerificationError
 from cenotaph.home import Home, Passphrase
+from cenotaph.keys.local import LocalKeys
 from cenotaph.keys.settings import VaultSettings
 from cenotaph.log import drafts, names, reader
 from cenotaph.log.events import Appended, Event, NewEvent, StreamInfo
@@ -111,7 +112,8 @@ class Store:
 
     def unlock(self) -> None:
         """Have the passphrase asked for now, if there is one, and not in the middle of later work."""
-        self._keys.fetch(self.tenant, ())
+        if isinstance(self._keys, LocalKeys):
+            self._keys.unlock()
 
     def __enter__(self) -> Self:
         return self

@@ -105,9 +105,9 @@ def verify(
         raise InputError("--deep needs the key store, so it cannot go with --db")
     with _verdict(as_json):
         if db or (key and demands["checkpoint"] and not deep):
-            with Auditor.open(db or place.database(), tenant=place.tenant) as auditor:
-                with output.progress("Verifying") as progress:
-                    report = auditor.verify(key=key, since=since, progress=progress, **demands)
+            auditor = Auditor.open(db or place.database(), tenant=place.tenant)
+            with auditor, output.progress("Verifying") as progress:
+                report = auditor.verify(key=key, since=since, progress=progress, **demands)
         else:
             with place.open(read_only=True) as store:
                 if deep:

@@ -169,6 +169,10 @@ class LocalKeys(KeyStore):
         with local_backup.open_checked(file) as archive, self._making_folder():
             local_backup.unpack(archive, self._folder)
 
+    def unlock(self) -> None:
+        with self._slots():
+            pass
+
     def close(self) -> None:
         self._unlocked = None
 

@@ -2,6 +2,7 @@
 
 import hmac
 import os
+import random
 import re
 import time
 import unicodedata
@@ -13,6 +14,12 @@ from cenotaph.errors import InputError
 MAX_NAME = 1024
 
 Kind = Literal["subject", "stream", "id"]
+
+# Ids must be unique and need not be secret, so they cost no system call.
+_generator = random.Random()
+_random_bits = _generator.getrandbits
+os.register_at_fork(after_in_child=_generator.seed)
+_V7, _V7_RANDOM = 7 << 76 | 2 << 62, ~(3 << 62)
 
 _CODE = re.compile(r"[A-Za-z][A-Za-z0-9_.:/-]{0,127}")
 _TENANT = re.compile(r"[a-z0-9][a-z0-9_-]{0,62}")
@@ -94,7 +101,7 @@ def marker(subject_tag: bytes) -> bytes:
 
 def new_id() -> bytes:
     """A UUIDv7 (RFC 9562, 5.7)."""
-    return with_version((time.time_ns() // 1_000_000).to_bytes(6) + os.urandom(10), 7)
+    return (time.time_ns() // 1_000_000 << 80 | _random_bits(76) & _V7_RANDOM | _V7).to_bytes(16)
 
 
 def with_version(raw: bytes, version: int) -> bytes:

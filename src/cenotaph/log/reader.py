@@ -87,7 +87,7 @@ def _open(view: View, record: Record, seals: dict[bytes, Seal]) -> tuple[Any, An
     parts, shape = view.open(record), record.shape
     if not parts:
         raise CorruptError("the event has no payload", record.position)
-    if len(parts) == 1 and isinstance(parts[0], bytes):
+    if len(parts) == 1 and isinstance(parts[0], bytes) and not view.state.unpurged:
         header = record.parts[_HEADER]
         seals[header] = view.seal(record.type, shape.schema_version, 0, shape.parts[0], header)
     return *payload.assemble(parts), tuple(part for part in parts if isinstance(part, Unreadable))

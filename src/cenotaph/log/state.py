@@ -12,6 +12,7 @@ from cenotaph.proofs.control import Body, KeyAdded, Removal
 from cenotaph.proofs.fold import Topic, topics
 from cenotaph.proofs.record import SIGNED_CONTROL, Record, first_link
 from cenotaph.proofs.trust import Trust
+from cenotaph.storage import tables
 from cenotaph.storage.records import Records
 
 B = TypeVar("B", bound=Body)
@@ -98,10 +99,13 @@ class State:
 
     def about(self, wanted: Collection[bytes]) -> defaultdict[bytes, list[Marked]]:
         """The control records on each topic, oldest first. Never cached: new ones may have come."""
-        marks = self.records.marks(wanted)
-        self.load({position for _, position in marks})
+        marks = sorted(self.records.pointing(tables.marks, "topic", wanted), key=lambda mark: mark[1])
+        for _, _, record in marks:
+            if record:
+                self.marked(record)
+        self.load({position for _, position, _ in marks})
         found: defaultdict[bytes, list[Marked]] = defaultdict(list)
-        for topic, position in marks:
+        for topic, position, _ in marks:
             marked = self._marked[position]
             if topic not in marked.topics:
                 raise CorruptError("the state tables disagree with the log", position)
@@ -147,8 +151,10 @@ class State:
         after = self.body(last, control.Completion).removal if last else 0
         return list(self.records.scan(after, type=Removal.kind))
 
-    def lost_keys(self) -> set[bytes]:
-        return {key for _, restore in self.trust.restores for key in restore.lost}
+    @cached_property
+    def unpurged(self) -> set[bytes]:
+        """The ids of records with a part that is removed on its own, and may still be in the database."""
+        return {record for each in self.pending_removals() for record, _ in self.body(each, Removal).parts}
 
 
 def _erased(removals: list[Marked]) -> Erased | None:

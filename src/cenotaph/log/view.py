@@ -19,7 +19,7 @@ from cenotaph.log import names, sealing
 from cenotaph.log.events import Erased, Lost, Unreadable
 from cenotaph.log.sealing import HEADER_SIZE, Seal
 from cenotaph.log.state import Key, State
-from cenotaph.proofs.fold import Topic, lookup_of
+from cenotaph.proofs.fold import lookup_of
 from cenotaph.proofs.record import Record, commitment, split_parts
 from cenotaph.storage import tables
 
@@ -42,6 +42,7 @@ class View:
         """For what readers and writers work out from this view."""
         self._expiry = time.monotonic() + LIFETIME_SECONDS
         self._ciphers: dict[tuple[tuple[bytes, ...], bytes], AESGCM] = {}
+        self._obstacles: dict[tuple[bytes, ...], Unreadable | None] = {}
         self._entries: dict[tuple[names.Kind, str], Entry] = {}
         self._labels: dict[int, str | Unreadable] = {}
 
@@ -65,6 +66,11 @@ class View:
 
     def obstacles(self, parts: Collection[tuple[bytes, ...]]) -> dict[tuple[bytes, ...], Unreadable | None]:
         """For each set of keys, why it cannot be used. The secrets of the rest are fetched together."""
+        if wanted := {part for part in parts if part not in self._obstacles}:
+            self._obstacles |= self._find_obstacles(wanted)
+        return self._obstacles
+
+    def _find_obstacles(self, parts: set[tuple[bytes, ...]]) -> dict[tuple[bytes, ...], Unreadable | None]:
         keys = self.state.keys({key for part in parts for key in part})
         found: dict[tuple[bytes, ...], Unreadable | None] = {
             part: next((keys[key].erased for key in part if keys[key].erased), None) for part in parts
@@ -103,9 +109,9 @@ class View:
         ]
 
     def open_part(self, record: Record, index: int, part: bytes) -> bytes | Unreadable:
+        if (not part or record.id in self.state.unpurged) and (erased := self.state.removal_of(record, index)):
+            return erased
         if not part:
-            if erased := self.state.removal_of(record, index):
-                return erased
             raise CorruptError("a payload is missing, and no signed removal covers it", record.position)
         shape = record.shape
         try:
@@ -130,16 +136,17 @@ class View:
 
     def entries(self, kind: names.Kind, wanted: Iterable[str]) -> dict[str, Entry]:
         """Those of the names that the directory holds."""
-        known = {name: self._entries.get((kind, name)) for name in wanted}
-        tags = {self.tag(kind, name): name for name, entry in known.items() if entry is None}
-        rows = self.records.among(tables.names, "tag", tags, "tag", "position", "salt")
-        records = self.records.at([position for _, position, _ in rows])
-        for tag, position, salt in rows:
-            record = records.get(position)
+        known, tags = {}, {}
+        for name in wanted:
+            if entry := self._entries.get((kind, name)):
+                known[name] = entry
+            else:
+                tags[self.tag(kind, name)] = name
+        for tag, position, salt, record in self.records.pointing(tables.names, "tag", tags) if tags else ():
             if record is None or lookup_of(self.state.marked(record).body) != commitment(salt, tag):
                 raise CorruptError("the names directory disagrees with the log", position)
             known[tags[tag]] = self._entries[kind, tags[tag]] = Entry(position, record.id)
-        return {name: entry for name, entry in known.items() if entry}
+        return known
 
     def forgotten(self, subjects: Iterable[str]) -> set[str]:
         markers = {names.marker(self.tag("subject", name)): name for name in subjects}
@@ -149,11 +156,9 @@ class View:
         """The text that each of these control records holds."""
         if wanted := [position for position in positions if position not in self._labels]:
             records = self.state.load(wanted)
-            removed = self.state.about([Topic.PART_REMOVED.of(record.id) for record in records])
             self.obstacles([keys for record in records for keys in record.shape.parts])
             for record in records:
-                covered = removed[Topic.PART_REMOVED.of(record.id)] and self.state.removal_of(record, 0)
-                parts = [covered] if covered else self.open(record)
+                parts = self.open(record)
                 if len(parts) != 1:
                     raise CorruptError("the record should hold a name", record.position)
                 label = parts[0]

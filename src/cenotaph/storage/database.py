@@ -59,6 +59,10 @@ class Connection(ABC):
         """Add rows, whose values are in the order of the table's columns."""
 
     @abstractmethod
+    def append_one(self, row: tuple[Any, ...], previous: bytes) -> bool:
+        """Commit one record in one statement, if `previous` is the head's hash. False may also mean "busy"."""
+
+    @abstractmethod
     def begin(self, lock: int | None) -> None:
         """Start a transaction that holds a tenant's write lock, or with None a read-only snapshot."""
 
@@ -95,10 +99,6 @@ class Database(ABC):
     @abstractmethod
     def scrub(self) -> None:
         """Drop what purged rows left behind, as far as the database allows without blocking anyone."""
-
-    def append_one(self, row: tuple[Any, ...], previous: bytes) -> bool | None:
-        """Add one record if it chains onto the head, in one round trip. None: no faster than a transaction."""
-        return None
 
     def compiled(self, statement: Statement) -> tuple[str, dict[str, Any]]:
         found = self._statements.get(statement)

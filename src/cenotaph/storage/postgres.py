@@ -7,6 +7,7 @@ from typing import Any
 
 import psycopg
 from psycopg import errors
+from psycopg.adapt import PyFormat
 from sqlalchemy import Engine, NullPool, Table, create_engine
 from sqlalchemy.dialects.postgresql.psycopg import dialect
 
@@ -27,6 +28,7 @@ _DIALECT = dialect()  # type: ignore[no-untyped-call]
 # otherwise settle on a scan. Commits must be durable whatever the server's default.
 _SESSION = """
 SET enable_seqscan = off; SET enable_bitmapscan = off; SET enable_sort = off; SET jit = off;
+SET enable_hashjoin = off; SET enable_mergejoin = off; SET enable_material = off; SET plan_cache_mode = force_generic_plan;
 SET lock_timeout = '60s'; SET default_transaction_isolation = 'read committed';
 SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'
 """
@@ -79,8 +81,8 @@ class _Connection(Connection):
             for row in rows:
                 copy.write_row(row)
 
-    def append_one(self, values: tuple[Any, ...]) -> bool:
-        return self._appender.execute(_APPEND_ONE, values, prepare=True).rowcount == 1
+    def append_one(self, row: tuple[Any, ...], previous: bytes) -> bool:
+        return self._appender.execute(_APPEND_ONE, (*row, previous), prepare=True).rowcount == 1
 
     def begin(self, lock: int | None) -> None:
         if lock is None:
@@ -106,6 +108,8 @@ class Postgres(Database):
 
     def connect(self) -> Connection:
         driver = psycopg.connect(**self._options, autocommit=True)
+        # COPY picks its dumper by type, and would otherwise take one that is written in Python.
+        driver.adapters.register_dumper(bytes, driver.adapters.get_dumper(bytes, PyFormat.BINARY))
         driver.execute(_SESSION)
         if self.read_only:
             driver.execute("SET default_transaction_read_only = on")
@@ -125,9 +129,6 @@ class Postgres(Database):
             hint = " (set PGPASSWORD, or use ~/.pgpass)" if "password" in cause else ""
             return DatabaseUnavailableError(f"the database is unavailable: {cause}{hint}")
         return CorruptError(f"the database is damaged, or is not Cenotaph's: {cause}")
-
-    def append_one(self, row: tuple[Any, ...], previous: bytes) -> bool:
-        return bool(self.using(lambda connection: connection.append_one((*row, previous))))  # type: ignore[attr-defined]
 
     @contextmanager
     def unguarded(self, connection: Connection) -> Iterator[None]:

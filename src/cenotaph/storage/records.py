@@ -10,7 +10,7 @@ from sqlalchemy import Table
 
 from cenotaph.proofs.record import Record
 from cenotaph.storage import statements, tables
-from cenotaph.storage.database import Connection, Database, Rows
+from cenotaph.storage.database import Connection, Database, Rows, Statement
 
 END = 2**63 - 1
 PAGE = 512
@@ -152,21 +152,27 @@ class Records:
         rows = self.database.read(statement, tenant=self.tenant, value=value, after=after, before=before, limit=PAGE)
         return [row[0] for row in rows]
 
-    def marks(self, topics: Collection[bytes]) -> list[tuple[bytes, int]]:
-        """Topics with their positions, oldest first."""
-        rows = self.among(tables.marks, "topic", topics, "topic", "position")
-        return sorted(((topic, position) for topic, position in rows), key=lambda mark: mark[1])
+    def pointing(self, table: Table, name: str, values: Iterable[Any]) -> Rows:
+        """Rows of a side table, less the tenant, each followed by the record that it points to or by None.
+
+        Signed records are left out, as None: one can be long, and have many rows point to it.
+        """
+        width = len(table.columns) - 1
+        rows = self._listing((statements.pointing, table, name), values)
+        return [(*row[:width], None if row[width] is None else Record._make(row[width:])) for row in rows]
 
     def markers(self) -> list[bytes]:
         return [row[0] for row in self.database.read((statements.markers,), tenant=self.tenant)]
 
     def among(self, table: Table, name: str, values: Iterable[Any], *wanted: str) -> Rows:
+        return self._listing((statements.among, table, name, wanted), values)
+
+    def _listing(self, statement: Statement, values: Iterable[Any]) -> Rows:
         rows: Rows = []
         remaining = iter(values)
         while chunk := list(islice(remaining, PAGE)):
             listed = _listed(chunk)
-            statement = (statements.among, table, name, wanted, len(listed))
-            rows += self.database.read(statement, tenant=self.tenant, **listed)
+            rows += self.database.read((*statement, len(listed)), tenant=self.tenant, **listed)
         return rows
 
     def between(self, table: Table, name: str, after: int, last: int, *wanted: str, limit: int = END) -> Rows:
@@ -184,9 +190,7 @@ class Records:
     def write_onto(self, head: Head, writes: Writes) -> bool:
         """Commit only if `head` is still the head, and say whether it was."""
         if len(writes.events) == 1 and not writes.beyond_events():
-            done = self.database.append_one(writes.events[0], head.hash)
-            if done is not None:
-                return done
+            return self.database.using(lambda connection: connection.append_one(writes.events[0], head.hash))
         with self.database.transaction(self.tenant) as connection:
             if self.head(connection) != head:
                 return False

@@ -18,8 +18,17 @@ from cenotaph.errors import (
     NotFoundError,
 )
 from cenotaph.storage.database import Connection, Database, Rows
+from cenotaph.storage.tables import events
 
 _LOCK_WAIT_SECONDS = 60
+
+# A head that has moved on breaks the primary key, and one that is gone leaves the tenant NULL.
+_APPEND_ONE = f"""
+INSERT OR IGNORE INTO events VALUES (
+    (SELECT tenant FROM events WHERE tenant = ?1 AND position = ?2 - 1 AND hash = ?{len(events.columns) + 1}),
+    {", ".join(f"?{n}" for n in range(2, len(events.columns) + 1))}
+)
+"""
 
 
 @cache
@@ -43,6 +52,9 @@ class _Connection(Connection):
 
     def insert(self, table: Table, rows: Sequence[tuple[Any, ...]]) -> None:
         self._driver.executemany(_insert(table), rows)
+
+    def append_one(self, row: tuple[Any, ...], previous: bytes) -> bool:
+        return self._driver.execute(_APPEND_ONE, (*row, previous)).rowcount == 1
 
     def begin(self, lock: int | None) -> None:
         self._driver.execute("BEGIN" if lock is None else "BEGIN IMMEDIATE")

@@ -89,10 +89,21 @@ def positions(name: str, backwards: bool) -> ClauseElement:
     return _range(query, table.c.position, backwards)
 
 
-def among(table: Table, name: str, wanted: tuple[str, ...], count: int) -> ClauseElement:
+def _looked_up(query: Select[Any], table: Table, name: str, count: int) -> Select[Any]:
     # The sum keeps a planner off the index that leads with the tenant, unless that is the one asked for.
-    mine = _mine(table) if (table, name) == (events, "position") else table.c.tenant + text("0") == bindparam("tenant")
-    return select(*(table.c[column] for column in wanted)).where(mine, _among(table, name, count))
+    tenant = table.c.tenant if (table, name) == (events, "position") else table.c.tenant + text("0")
+    return query.where(tenant == bindparam("tenant"), _among(table, name, count))
+
+
+def among(table: Table, name: str, wanted: tuple[str, ...], count: int) -> ClauseElement:
+    return _looked_up(select(*(table.c[column] for column in wanted)), table, name, count)
+
+
+def pointing(table: Table, name: str, count: int) -> ClauseElement:
+    own = [column for column in table.columns if column.name != "tenant"]
+    unsigned = events.c.stream + text("0") == text(str(PLAIN_CONTROL))
+    target = (events.c.tenant == table.c.tenant) & (events.c.position == table.c.position) & unsigned
+    return _looked_up(select(*own, *_COLUMNS).select_from(table.outerjoin(events, target)), table, name, count)
 
 
 def between(table: Table, name: str, wanted: tuple[str, ...]) -> ClauseElement:
