@@ -12,7 +12,8 @@ from hashlib import sha256
 import pytest
 from asn1crypto import tsp
 
-from cenotaph.audit.timestamp import MAX_RESPONSE_BYTES, check_timestamp, request_timestamp
+from cenotaph.audit.posting import MAX_RESPONSE_BYTES
+from cenotaph.audit.timestamp import check_timestamp, request_timestamp
 from cenotaph.errors import InputError, UnavailableError, VerificationError
 from tests.anchors import Reply, Server, TimestampAuthority
 from tests.inputs import real_input

@@ -10,8 +10,8 @@ import pytest
 import requests
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
-from cenotaph.audit import witness as client
-from cenotaph.audit.witness import cosign
+from cenotaph.audit import posting
+from cenotaph.audit.witness import MAX_ATTEMPTS, cosign
 from cenotaph.errors import AccessDeniedError, InputError, UnavailableError, VerificationError
 from cenotaph.proofs.merkle import Frontier, consistency_spans, cover, fold, leaf_hash
 from cenotaph.proofs.notes import Checkpoint, Note, VerifierKey, checkpoint_text
@@ -127,7 +127,7 @@ def test_an_earlier_cosignature_does_not_cover_for_a_wrong_answer(witness):
     [
         (Reply(200), "no valid cosignature"),
         (Reply(200, b"\xff\n"), "no valid cosignature"),
-        (Reply(200, bytes(client.MAX_RESPONSE_BYTES + 1)), "more than"),
+        (Reply(200, bytes(posting.MAX_RESPONSE_BYTES + 1)), "more than"),
         (Reply(200, b"cut", {"Content-Length": 100}), "did not answer"),
         (Reply(307, headers={"Location": "/elsewhere"}), "307"),
         (Reply(409, b"-1\n"), "without its size"),
@@ -147,11 +147,11 @@ def test_conflicts_are_not_followed_for_ever():
         pytest.raises(UnavailableError, match="conflict"),
     ):
         cosign(server.url, Witness().key, *log_of(50))
-    assert len(server.requests) == client.MAX_ATTEMPTS
+    assert len(server.requests) == MAX_ATTEMPTS
 
 
 def test_a_silent_witness_is_given_up_on(monkeypatch):
-    monkeypatch.setattr(client, "TIMEOUT_SECONDS", 0.05)
+    monkeypatch.setattr(posting, "TIMEOUT_SECONDS", 0.05)
     given_up = threading.Event()
     with Server(lambda *_: Reply(503 if given_up.wait(30) else 500)) as server:
         with pytest.raises(UnavailableError, match="Timeout"):

@@ -4,16 +4,13 @@ from datetime import datetime
 from http import HTTPStatus
 from typing import TYPE_CHECKING
 
-import requests
 from cryptography import x509
 
+from cenotaph.audit.posting import post
 from cenotaph.errors import InputError, UnavailableError, VerificationError
 
 if TYPE_CHECKING:
     from rfc3161_client import TimeStampRequest
-
-TIMEOUT_SECONDS = 10.0
-MAX_RESPONSE_BYTES = 128 * 1024
 
 _AUTHORITY = "the timestamp authority"
 _NOT_INSTALLED = 'timestamps need an optional extra; in the checkout, run: pip install ".[timestamps]"'
@@ -35,7 +32,9 @@ def request_timestamp(url: str, message: bytes) -> bytes:
     if not message:
         raise InputError("an empty message cannot be timestamped")
     request = TimestampRequestBuilder(message, HashAlgorithm.SHA256, nonce=True, cert_req=True).build()
-    response = _post(url, request.as_bytes())
+    status, response = post(url, request.as_bytes(), _AUTHORITY, {"Content-Type": "application/timestamp-query"})
+    if status != HTTPStatus.OK:
+        raise UnavailableError(f"{_AUTHORITY} answered with HTTP status {status}")
     _check_answers(response, request)
     return response
 
@@ -71,27 +70,6 @@ def check_timestamp(response: bytes, message: bytes, certificates_pem: bytes) ->
     # Damaged DER comes out of the library and its parsers as exceptions with no common base.
     except Exception as error:
         raise VerificationError("the timestamp is malformed") from error
-
-
-def _post(url: str, query: bytes) -> bytes:
-    headers = {"Content-Type": "application/timestamp-query"}
-    # The text of a `requests` error quotes the URL, which may hold a secret, so none is passed on.
-    try:
-        with requests.post(
-            url, query, headers=headers, timeout=TIMEOUT_SECONDS, allow_redirects=False, stream=True
-        ) as reply:
-            if reply.status_code != HTTPStatus.OK:
-                raise UnavailableError(f"{_AUTHORITY} answered with HTTP status {reply.status_code}")
-            response = b""
-            for chunk in reply.iter_content(8192):
-                response += chunk
-                if len(response) > MAX_RESPONSE_BYTES:
-                    raise UnavailableError(f"{_AUTHORITY} sent more than {MAX_RESPONSE_BYTES} bytes")
-            return response
-    except ValueError:
-        raise InputError(f"the address of {_AUTHORITY} must be an http:// or https:// URL") from None
-    except requests.RequestException as error:
-        raise UnavailableError(f"{_AUTHORITY} did not answer ({type(error).__name__})") from None
 
 
 def _check_answers(response: bytes, request: "TimeStampRequest") -> None:

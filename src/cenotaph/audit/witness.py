@@ -4,14 +4,10 @@ from collections.abc import Callable
 from dataclasses import replace
 from http import HTTPStatus
 
-import requests
-
+from cenotaph.audit.posting import post
 from cenotaph.errors import AccessDeniedError, CenotaphError, InputError, UnavailableError, VerificationError
 from cenotaph.proofs.notes import COSIGNATURE, Checkpoint, Note, VerifierKey, encode_base64, parse_decimal
 
-TIMEOUT_SECONDS = 10.0
-# Room for 16 post-quantum signatures, which signed-note puts at nearly 5 kB each before base64.
-MAX_RESPONSE_BYTES = 128 * 1024
 # One request learns the witness's size and one succeeds; the rest allow for races with other writers.
 MAX_ATTEMPTS = 4
 
@@ -44,29 +40,13 @@ def cosign(
     for _ in range(MAX_ATTEMPTS):
         proof = prove(old) if 0 < old < checkpoint.size else []
         request = "\n".join([f"old {old}", *map(encode_base64, proof), "", str(checkpoint)])
-        status, answer = _post(endpoint, request.encode(), witness)
+        status, answer = post(endpoint, request.encode(), witness)
         if status == HTTPStatus.OK:
             return _with_cosignature(checkpoint, key, answer, witness)
         if status != HTTPStatus.CONFLICT:
             raise _refusal(status, checkpoint, old, witness)
         old = _size_to_retry_from(answer, checkpoint, old, witness)
     raise UnavailableError(f"{witness} still reported a conflict after {MAX_ATTEMPTS} attempts")
-
-
-def _post(url: str, body: bytes, witness: str) -> tuple[int, bytes]:
-    # The text of a `requests` error quotes the URL, which may hold a secret, so none is passed on.
-    try:
-        with requests.post(url, body, timeout=TIMEOUT_SECONDS, allow_redirects=False, stream=True) as reply:
-            answer = b""
-            for chunk in reply.iter_content(8192):
-                answer += chunk
-                if len(answer) > MAX_RESPONSE_BYTES:
-                    raise UnavailableError(f"{witness} sent more than {MAX_RESPONSE_BYTES} bytes")
-            return reply.status_code, answer
-    except ValueError:
-        raise InputError(f"the address of {witness} must be an http:// or https:// URL") from None
-    except requests.RequestException as error:
-        raise UnavailableError(f"{witness} did not answer ({type(error).__name__})") from None
 
 
 def _with_cosignature(checkpoint: Checkpoint, key: VerifierKey, answer: bytes, witness: str) -> Checkpoint:
