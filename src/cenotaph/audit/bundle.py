@@ -68,7 +68,9 @@ def read(lines: Iterable[bytes], own: Checkpoint | None) -> tuple[Walk, Checkpoi
                 count += 1
                 if previous and claimed != previous:
                     walk.feed(rows, Walked())
-                    raise VerificationError("the record does not follow the one before it", count)
+                    raise VerificationError(
+                        "the record does not follow the one before it: one of them was changed", count
+                    )
                 rows.append(record)
                 previous = record.hash
             if walk is None:
@@ -85,6 +87,8 @@ def read(lines: Iterable[bytes], own: Checkpoint | None) -> tuple[Walk, Checkpoi
                 walk.confirm(last[0])
     except (msgspec.DecodeError, UnicodeDecodeError):
         raise VerificationError("the bundle is damaged", count + 1) from None
+    except VerificationError as error:
+        raise VerificationError(error.cause, error.position or count + 1) from None
     if walk is None or last is None or not last[0].size == count == header.records:
         raise VerificationError("the bundle is cut short: its last checkpoint does not cover it", count + 1)
     if own and own.size > count:

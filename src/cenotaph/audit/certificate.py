@@ -1,5 +1,6 @@
 """Erasure certificates. All that one states follows from signed records that a checkpoint covers."""
 
+import json
 from datetime import datetime
 from typing import Any, Literal, Self
 from uuid import UUID
@@ -69,12 +70,16 @@ class Certificate(_Strict, frozen=True):
     @classmethod
     def parse(cls, raw: bytes) -> Self:
         try:
-            return msgspec.json.decode(raw, type=cls)
+            certificate = msgspec.json.decode(raw, type=cls)
+            json.loads(raw, object_pairs_hook=_refuse_repeats)
         except (msgspec.DecodeError, UnicodeDecodeError) as error:
             raise VerificationError(f"the certificate is damaged: {error}") from None
+        return certificate
 
     def check(self) -> tuple[Trust, Checkpoint]:
         """Return the log and checkpoint that vouch for the statement. The caller must still trust that log."""
+        if self.format != FORMAT:
+            raise VerificationError(f"the certificate is not a {FORMAT}")
         trust = Trust.from_leaves([parse_base64(leaf, "a record") for leaf in self.trust])
         checkpoint = Checkpoint.parse(self.checkpoint)
         trust.check_checkpoint(checkpoint)
@@ -85,6 +90,12 @@ class Certificate(_Strict, frozen=True):
         if self.statement != _statement(trust, links):
             raise VerificationError("the statement is not what the signed records say")
         return trust, checkpoint
+
+
+def _refuse_repeats(members: list[tuple[str, Any]]) -> None:
+    """A parser takes the last of two members with one name, and a person reads the first."""
+    if len(dict(members)) < len(members):
+        raise VerificationError("the certificate says something twice")
 
 
 def issue(state: State, erasure: int, checkpoint: Checkpoint) -> Certificate:

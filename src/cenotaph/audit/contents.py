@@ -1,5 +1,6 @@
 """The check of what lies outside the hash: sealed parts, the key column and the side tables."""
 
+import struct
 from collections.abc import Sequence
 from hashlib import sha256
 
@@ -49,7 +50,8 @@ class Removals:
                 previous = self._state.previous(record)
                 self._trust = self._trust or Trust(previous, record)
                 body = self._trust.admit(previous, record)
-            except Exception:  # noqa: BLE001 - the walk reaches this record too, and says what is wrong with it
+            except (VerificationError, struct.error, TypeError, ValueError, AttributeError):
+                # The walk reaches this record too, and says what is wrong with it.
                 self.forged = self.forged or record.position
                 continue
             if isinstance(body, Removal):
@@ -91,6 +93,7 @@ class Contents:
         self.removals = Removals(state)
         self.purged = 0
         self._singled_out = self.removals.any_parts()
+        self._cited: dict[bytes, int] = {}
         self._layouts: dict[bytes, tuple[bytes | None, bool, set[bytes]]] = {}
 
     def _learn(self, layout: bytes) -> tuple[bytes | None, bool, set[bytes]]:
@@ -129,7 +132,15 @@ class Contents:
                     "the payload does not match its digest: it was changed or swapped", record.position
                 )
             self.removals.require("a payload", bool(part), record.position, *keys, (record.id, index))
+            self._require_unique(record.id, record.position, (record.id, index))
             self.purged += not part
+
+    def _require_unique(self, record: bytes, position: int, covered: object) -> None:
+        """A removal cites records by id, which only an index keeps unique. It must not cover a namesake."""
+        if self.removals.first(covered) and self._cited.setdefault(record, position) != position:
+            raise VerificationError(
+                f"a removal cites this record's id, which {self._cited[record]:,} has too", position
+            )
 
     def marks(self, rows: Sequence[Row], walked: Walked) -> None:
         layouts = self._layouts
@@ -158,7 +169,9 @@ class Contents:
                 and commitment(*entry) == lookups.get(position)
             ):
                 raise VerificationError("the names directory disagrees with the record: a name was changed", position)
-            removed = Topic.LOOKUP_REMOVED.of(rows[position - first][4])
+            record = rows[position - first][4]
+            removed = Topic.LOOKUP_REMOVED.of(record)
+            self._require_unique(record, position, removed)
             self.removals.require("a directory entry", entry is not None, position, removed)
 
     def nodes(self, rows: Sequence[Row], walked: Walked) -> None:

@@ -5,17 +5,13 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Self
 
+from cenotaph.audit.saved import tidy
 from cenotaph.errors import InputError, VerificationError
 from cenotaph.proofs.notes import Checkpoint, VerifierKey
 
 
-def tidy(text: str) -> str:
-    """Undo what mail, editors and Windows do to a note: a BOM, CRLF, and space at the ends of it and its lines."""
-    return "".join(line.rstrip() + "\n" for line in text.removeprefix("\ufeff").strip().splitlines())
-
-
 def as_key(key: VerifierKey | str) -> VerifierKey:
-    return VerifierKey.parse(key) if isinstance(key, str) else key
+    return VerifierKey.parse(key.replace("\ufeff", "")) if isinstance(key, str) else key
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,7 +34,8 @@ class Demands:
                 checkpoint = Checkpoint.parse(tidy(checkpoint))
             except VerificationError as error:
                 raise InputError(f"that is not a checkpoint: {error.cause}") from None
-        return cls(checkpoint, as_key(key) if key else None, tuple(map(as_key, witnesses)), timestamp_roots)
+        # An empty key is an unset shell variable, and must not pass for no demand.
+        return cls(checkpoint, None if key is None else as_key(key), tuple(map(as_key, witnesses)), timestamp_roots)
 
     def endorsements(self, checkpoint: Checkpoint, timestamp: bytes | None) -> tuple[tuple[str, ...], datetime | None]:
         """Return the witnesses and the time that were demanded of a checkpoint, once they hold."""

@@ -1,7 +1,7 @@
 """Signing checkpoints, and lodging them with the key store, witnesses and a timestamp authority."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 
 import msgspec
@@ -23,8 +23,15 @@ class Witness(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
 
 class Notary:
-    def __init__(self, log: Log, witnesses: Sequence[Witness] = (), timestamp_url: str | None = None) -> None:
-        self._log, self._records = log, log.records
+    def __init__(
+        self,
+        log: Log,
+        witnesses: Sequence[Witness] = (),
+        timestamp_url: str | None = None,
+        guard: Callable[[], None] | None = None,
+    ) -> None:
+        """`guard` raises if the key store has gone back in time, when its anchor is not the last that was signed."""
+        self._log, self._records, self._guard = log, log.records, guard
         self._witnesses = [(witness.url, VerifierKey.parse(witness.key)) for witness in witnesses]
         self._timestamp_url = timestamp_url
 
@@ -37,6 +44,8 @@ class Notary:
             VerificationError: The log does not extend the last checkpoint, or a new record is forged.
         """
         log = self._log
+        if self._guard and not abandoning:
+            self._guard()
         while True:
             anchor = log.keys.anchor(log.tenant)
             last = Checkpoint.parse(anchor.note) if anchor and not abandoning else None

@@ -1,6 +1,5 @@
 """Checking a bundle, a proof or a certificate with nothing but the log's public key."""
 
-import codecs
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -12,7 +11,8 @@ from uuid import UUID
 
 from cenotaph.audit import bundle, certificate
 from cenotaph.audit.certificate import Certificate, Statement
-from cenotaph.audit.demands import Demands, as_key, tidy
+from cenotaph.audit.demands import Demands, as_key
+from cenotaph.audit.saved import open_text, tidy
 from cenotaph.errors import FormatError, InputError, VerificationError
 from cenotaph.proofs import tlog_proof
 from cenotaph.proofs.notes import Checkpoint, VerifierKey
@@ -20,7 +20,7 @@ from cenotaph.proofs.record import Record, split_frames
 from cenotaph.proofs.tlog_proof import TlogProof
 from cenotaph.proofs.trust import Trust, open_leaf
 
-_FORMAT = re.compile(rb'"format"\s*:\s*"(cenotaph-(?:bundle|certificate)/[0-9]+)"')
+_FORMAT = re.compile(r'"format"\s*:\s*"(cenotaph-(?:bundle|certificate)/[0-9]+)"')
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,6 +38,8 @@ class Checked:
     id: str | None = None
     type: str | None = None
     statement: Statement | None = None
+    restores: tuple[int, ...] = ()
+    """The positions of the restores that the evidence shows. Only a bundle must show them all."""
 
 
 def check_evidence(
@@ -57,38 +59,44 @@ def check_evidence(
     key = as_key(key)
     kind: Literal["bundle", "proof", "certificate"]
     stamp = statement = record = None
-    with Path(file).open("rb") as source:
-        first = source.readline().removeprefix(codecs.BOM_UTF8)
+    with open_text(file) as source:
+        first = source.readline()
         if _format(first) == bundle.FORMAT:
-            walk, signed, stamp = bundle.read(chain([first], source), demands.checkpoint)
+            walk, signed, stamp = bundle.read(map(_bytes, chain([first], source)), demands.checkpoint)
             kind, trust = "bundle", walk.trust
         else:
             if demands.checkpoint:
                 raise InputError("only a bundle can be compared with a checkpoint of your own")
             raw = first + source.read()
-            if raw.lstrip().startswith(tlog_proof.HEADER.encode()):
+            if raw.lstrip("> \t\n").startswith(tlog_proof.HEADER):
                 kind, (trust, signed, record) = "proof", _proof(raw)
             elif _format(raw) == certificate.FORMAT:
-                parsed = Certificate.parse(raw)
+                parsed = Certificate.parse(_bytes(raw))
                 kind, (trust, signed), statement = "certificate", parsed.check(), parsed.statement
             elif _format(raw):
                 raise FormatError("the file is in a format that this release does not read: upgrade Cenotaph")
             else:
-                raise VerificationError("the file is not a bundle, a proof or a JSON certificate in UTF-8")
-    trust.check_key(key)
-    found = Checked(kind, trust.name, signed.size, *demands.endorsements(signed, stamp), statement=statement)
+                raise VerificationError("the file is not a bundle, a proof or a JSON certificate")
+    trust.check_key(key, signed.size)
+    restores = tuple(position for position, _ in trust.restores)
+    endorsements = demands.endorsements(signed, stamp)
+    found = Checked(kind, trust.name, signed.size, *endorsements, statement=statement, restores=restores)
     if record:
         return replace(found, position=record.position, id=str(UUID(bytes=record.id)), type=record.type)
     return found
 
 
-def _format(raw: bytes) -> str | None:
+def _bytes(text: str) -> bytes:
+    return text.encode("utf-8", "surrogateescape")
+
+
+def _format(raw: str) -> str | None:
     match = _FORMAT.search(raw)
-    return match[1].decode() if match else None
+    return match[1] if match else None
 
 
-def _proof(raw: bytes) -> tuple[Trust, Checkpoint, Record]:
-    proof = TlogProof.parse(tidy(raw.decode("utf-8", "surrogateescape")))
+def _proof(raw: str) -> tuple[Trust, Checkpoint, Record]:
+    proof = TlogProof.parse(tidy(raw))
     try:
         *leaves, own = split_frames(proof.extra or b"")
     except ValueError:

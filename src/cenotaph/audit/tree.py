@@ -83,7 +83,10 @@ def resume(state: State, checkpoint: Checkpoint) -> Walk:
         raise VerificationError(f"the log ends at {last:,} and a checkpoint covers {size:,} records", last + 1)
     frontier = Frontier(size, _hashes(records, merkle.cover((0, size))))
     [previous] = _hashes(records, [(0, size - 1)])
-    walk = Walk(previous, frontier, state.trust)
+    [(time,)] = records.among(tables.events, "position", [size], "time") or [(None,)]
+    if not isinstance(time, int):
+        raise VerificationError("the record is missing or malformed", size)
+    walk = Walk(previous, frontier, state.trust, time)
     walk.confirm(checkpoint)
     merkle.verify_inclusion(previous, size - 1, size, inclusion(records, size, size), checkpoint.root)
     return walk

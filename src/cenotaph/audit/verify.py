@@ -1,5 +1,6 @@
 """Verification of a database. It needs no decryption key and writes nothing."""
 
+from collections import deque
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
@@ -123,6 +124,8 @@ def verify(
         walk.confirm(upcoming)
         upcoming = next(due, None)
     contents.strays()
+    # Checkpoints that came since are read only to see that each is filed under its own size.
+    deque(history(records, checkpointed, END - 1), maxlen=0)
     if key:
         walk.trust.check_key(key)
     covered = max(map(_size, outside), default=0)

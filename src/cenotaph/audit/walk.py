@@ -5,17 +5,18 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from cenotaph.errors import VerificationError
-from cenotaph.proofs.control import Body, Named
+from cenotaph.proofs.control import Body, KeyAdded, Named
 from cenotaph.proofs.merkle import Frontier, Node
 from cenotaph.proofs.notes import Checkpoint
 from cenotaph.proofs.record import (
+    END_OF_TIME,
     HASH_SIZE,
     ID_SIZE,
     NO_ID,
+    SIGNATURE_SIZE,
     SIGNED_CONTROL,
     Record,
     Row,
-    decode_layout,
     leaf,
     link,
 )
@@ -23,6 +24,9 @@ from cenotaph.proofs.trust import Trust, body_of
 
 STORED_LEVEL = 6
 """Tree nodes over 2**6 leaves or more are stored. Smaller ones are worked out from the records' hashes."""
+
+_CACHED_LAYOUTS = 50_000
+_MALFORMED = "the envelope is malformed"
 
 
 @dataclass(slots=True)
@@ -34,14 +38,19 @@ class Walked:
 
 
 class Walk:
-    def __init__(self, previous: bytes, frontier: Frontier | None = None, trust: Trust | None = None) -> None:
-        """Start before the first record, or with all three arguments after a checkpoint."""
+    def __init__(
+        self, previous: bytes, frontier: Frontier | None = None, trust: Trust | None = None, time: int = 0
+    ) -> None:
+        """Start before the first record, or with all the arguments after a checkpoint."""
         self.frontier = frontier or Frontier()
         self.hash = previous
         self.events = 0
         self._trust = trust
         self._start = self._confirmed = self.frontier.size
-        self._time = 0
+        self._time = time
+        self._keys: set[bytes] = set()
+        self._sizes: dict[bytes, int] = {}
+        """For the layouts of events that have passed, the size of `detail`."""
         self._versions: dict[int, int] = {} if self._start else {SIGNED_CONTROL: 0}
 
     @property
@@ -57,6 +66,7 @@ class Walk:
     def feed(self, rows: Sequence[Row], found: Walked) -> None:
         """Check the next rows. `found` is filled up to the first that fails."""
         expected, previous, latest, versions = self.size, self.hash, self._time, self._versions
+        sizes = self._sizes
         hashes = []
         controls = 0
         for row in rows:
@@ -74,14 +84,14 @@ class Walk:
                     and len(own) == ID_SIZE
                     and (correlation is None or (len(correlation) == ID_SIZE and correlation != NO_ID))
                 )
-                size = ID_SIZE + HASH_SIZE * len(decode_layout(layout).parts) if intact else 0
             except (struct.error, TypeError, ValueError, AttributeError):
-                raise VerificationError("the envelope is malformed", position) from None
+                raise VerificationError(_MALFORMED, position) from None
             if not intact:
-                raise VerificationError("the envelope does not match its hash: it was changed or moved", position)
+                cause = "it was changed, or the log is another tenant's" if position == 1 else "it was changed or moved"
+                raise VerificationError(f"the envelope does not match its hash: {cause}", position)
             if stream > SIGNED_CONTROL:
-                if len(detail) != size or size == ID_SIZE or kind[:1] == "$":
-                    raise VerificationError("the envelope is malformed", position)
+                if len(detail) != (sizes.get(layout) or self._learn(Record._make(row))) or kind[:1] == "$":
+                    raise VerificationError(_MALFORMED, position)
             else:
                 controls += 1
                 self._control(previous, Record._make(row), found)
@@ -89,15 +99,32 @@ class Walk:
             before = versions.get(stream, version - 1 if stream <= self._start else None) if stream else position - 1
             if before != version - 1:
                 raise VerificationError("the record is not the next in its stream", position)
-            if time < latest:
-                raise VerificationError("the recording time goes back", position)
+            if not latest <= time < END_OF_TIME:
+                raise VerificationError("the recording time goes back, or is out of range", position)
             versions[stream], latest, previous = version, time, stored
             hashes.append(stored)
         self.hash, self._time = previous, latest
         self.events += len(rows) - controls
         found.nodes |= self.frontier.extend(hashes, STORED_LEVEL)
 
+    def _learn(self, event: Record) -> int:
+        size = _body_start(event)
+        if size == ID_SIZE:
+            raise VerificationError(_MALFORMED, event.position)
+        self._require_keys(event)
+        if len(self._sizes) > _CACHED_LAYOUTS:
+            self._sizes.clear()
+        self._sizes[event.layout] = size
+        return size
+
+    def _require_keys(self, record: Record) -> None:
+        # A partial walk has not seen the keys that were added before it.
+        if not self._start and not self._keys.issuperset(record.shape.keys()):
+            raise VerificationError("the record needs a key that the log never added", record.position)
+
     def _control(self, previous: bytes, record: Record, found: Walked) -> None:
+        if len(record.detail) < _body_start(record) + (SIGNATURE_SIZE if record.stream == SIGNED_CONTROL else 0):
+            raise VerificationError(_MALFORMED, record.position)
         body: Body | None
         if self._trust is None:
             self._trust = Trust(previous, record)
@@ -106,6 +133,11 @@ class Walk:
             body = self._trust.admit(previous, record)
         else:
             body = body_of(record)
+        if isinstance(body, KeyAdded):
+            if body.key in self._keys:
+                raise VerificationError("the key was added before", record.position)
+            self._keys.add(body.key)
+        self._require_keys(record)
         if isinstance(body, Named) and body.of == "stream":
             self._versions[record.position] = 0
         if body is not None:
@@ -115,14 +147,14 @@ class Walk:
         """Check a checkpoint whose size the walk has just reached, or can go no further towards."""
         trust = self.trust
         trust.check_origin(checkpoint)
-        if checkpoint.size > self.size:
+        restores = [at for at, _ in trust.restores if self._confirmed < at <= checkpoint.size]
+        if checkpoint.size > self.size and not restores:
             raise VerificationError(
                 f"the log ends at {self.size:,} and a checkpoint covers {checkpoint.size:,} records: "
                 "it was cut short, or restored from a backup",
                 self.size + 1,
             )
         if checkpoint.size != self.size or checkpoint.root != self.frontier.root():
-            restores = [position for position, _ in trust.restores if position > self._confirmed]
             raise VerificationError(
                 f"the records from here to {checkpoint.size:,} are not all those that a checkpoint covers: "
                 + (f"a restore is recorded at {restores[0]:,}" if restores else "history was rewritten"),
@@ -133,3 +165,10 @@ class Walk:
         except VerificationError as error:
             raise VerificationError(f"the checkpoint here is not this log's: {error.cause}", self.size) from None
         self._confirmed = self.size
+
+
+def _body_start(record: Record) -> int:
+    try:
+        return ID_SIZE + HASH_SIZE * len(record.shape.parts)
+    except ValueError:
+        raise VerificationError(_MALFORMED, record.position) from None

@@ -15,6 +15,7 @@ from cenotaph.errors import InputError, VerificationError
 
 if TYPE_CHECKING:
     from cenotaph.audit.auditor import Auditor
+    from cenotaph.audit.offline import Checked
     from cenotaph.audit.verify import Report
 
 db_option = click.option(
@@ -41,8 +42,14 @@ def demand_options(command: Callable[..., None]) -> Callable[..., None]:
 
 
 def _demands(checkpoint: Path | None, witnesses: tuple[str, ...], timestamp_roots: Path | None) -> dict[str, Any]:
+    from cenotaph.audit.saved import open_text
+
+    text = None
+    if checkpoint:
+        with open_text(checkpoint) as source:
+            text = source.read()
     return {
-        "checkpoint": checkpoint.read_text("utf-8-sig", "surrogateescape") if checkpoint else None,
+        "checkpoint": text,
         "witnesses": witnesses,
         "timestamp_roots": timestamp_roots.read_bytes() if timestamp_roots else None,
     }
@@ -70,7 +77,7 @@ def _passed(result: object) -> None:
 def _auditor(place: Place, db: str | None) -> Iterator["Auditor"]:
     from cenotaph.audit.auditor import Auditor
 
-    if db:
+    if db is not None:
         with Auditor.open(db, tenant=place.tenant) as auditor:
             yield auditor
     else:
@@ -101,11 +108,11 @@ def verify(
     from cenotaph.audit.auditor import Auditor
 
     demands = _demands(**own)
-    if db and deep:
+    if db is not None and deep:
         raise InputError("--deep needs the key store, so it cannot go with --db")
     with _verdict(as_json):
-        if db or (key and demands["checkpoint"] and not deep):
-            auditor = Auditor.open(db or place.database(), tenant=place.tenant)
+        if db is not None or (key and demands["checkpoint"] and not deep):
+            auditor = Auditor.open(place.database() if db is None else db, tenant=place.tenant)
             with auditor, output.progress("Verifying") as progress:
                 report = auditor.verify(key=key, since=since, progress=progress, **demands)
         else:
@@ -134,12 +141,12 @@ def _show(report: "Report") -> None:
         say(f"Removed under {counted(report.erasures, 'signed erasure')}: {purged}. Nothing else is missing.")
     if report.pending_erasures:
         say(f"Not finished: {counted(report.pending_erasures, 'erasure')}. Run `cenotaph erasures --finish`.")
-    for position in report.restores:
+    _show_history(report)
+
+
+def _show_history(result: "Report | Checked") -> None:
+    for position in result.restores:
         say(f"A restore from backup is recorded at position {position:,}.")
-    _show_endorsements(report)
-
-
-def _show_endorsements(result: Any) -> None:
     if result.witnesses:
         say(f"Cosigned by {', '.join(result.witnesses)}.")
     if result.timestamp:
@@ -240,6 +247,8 @@ def check(file: Path, key: str, as_json: bool, **own: Any) -> None:
         _passed(found)
         return
     say(f"OK: the {found.kind} holds, under a signed checkpoint of {counted(found.covered, 'record')}.")
+    if found.kind == "bundle":
+        say("A bundle holds no payloads, so whether the database still has them was not checked.")
     if found.position:
         say(f"Position {found.position:,} is a {found.type} with id {found.id}.")
     if it := found.statement:
@@ -247,7 +256,7 @@ def check(file: Path, key: str, as_json: bool, **own: Any) -> None:
             f"Erasure {it.erasure} of {counted(it.events, 'event')} was completed at "
             f"{output.when(it.completed_at)} UTC, with {counted(it.keys_destroyed, 'key')} destroyed."
         )
-    _show_endorsements(found)
+    _show_history(found)
 
 
 COMMANDS = (verify, checkpoint, prove, rotate_signers, audit)

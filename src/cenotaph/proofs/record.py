@@ -14,6 +14,8 @@ HASH_SIZE = 32
 SIGNATURE_SIZE = 64
 ID_SIZE = 16
 NO_ID = bytes(ID_SIZE)
+END_OF_TIME = 253_402_300_800_000_000
+"""The year 10000, in microseconds since 1970. Every recording time is before it."""
 
 PLAIN_CONTROL = 0
 """The stream of unsigned control records. A record's version there is its position."""

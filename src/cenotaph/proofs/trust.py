@@ -26,8 +26,13 @@ KINDS = (Genesis.kind, Signers.kind, Restore.kind)
 
 
 def log_name(first_hash: bytes) -> str:
-    """The name in verifier keys. It commits to the first record, and so to the first authority key."""
+    """It commits to the first record, and so to the first authority key."""
     return f"cenotaph/{first_hash.hex()}"
+
+
+def log_of(name: str) -> str:
+    """The log that an origin, or the name of a verifier key, belongs to."""
+    return "/".join(name.split("/")[:2])
 
 
 class Trust:
@@ -46,6 +51,7 @@ class Trust:
         self.genesis = genesis
         self.name = log_name(record.hash)
         self._origins = [(0, self.name)]
+        self._key_names = {0: self.name}
         self.restores: list[tuple[int, Restore]] = []
         self.leaves = [record.leaf(previous)]
         """The records that established all this, for evidence that has to stand alone."""
@@ -83,6 +89,8 @@ class Trust:
                 raise VerificationError("a second genesis record", record.position)
             if isinstance(body, Signers):
                 self._signers.append((record.position, body))
+                # The name pins this record. A retired authority could list the same public key in a forged one.
+                self._key_names[record.position] = f"{self.name}/{record.hash[:16].hex()}"
             if isinstance(body, Restore):
                 self._origins.append((record.position, f"{self.name}/{record.hash[:8].hex()}"))
                 self.restores.append((record.position, body))
@@ -92,26 +100,30 @@ class Trust:
 
     def signers(self, size: int) -> Signers:
         """The keys in force after `size` records."""
-        return next(body for since, body in reversed(self._signers) if since <= max(size, 0))
+        return self._in_force(size)[1]
+
+    def _in_force(self, size: int) -> tuple[int, Signers]:
+        return next(each for each in reversed(self._signers) if each[0] <= max(size, 0))
 
     def origin(self, size: int) -> str:
         return next(origin for since, origin in reversed(self._origins) if since <= size)
 
     def verifier_key(self, size: int) -> VerifierKey:
-        return VerifierKey(self.name, self.signers(size).checkpoint.public)
+        since, signers = self._in_force(size)
+        return VerifierKey(self._key_names[since], signers.checkpoint.public)
 
     def check_name(self, key: VerifierKey) -> None:
-        if key.name != self.name:
+        if log_of(key.name) != self.name:
             raise VerificationError("this is not the log that the verifier key names", 1)
 
-    def check_key(self, key: VerifierKey) -> None:
-        """Confirm that an auditor's key is this log's. Any of its checkpoint keys, past or present, will do."""
+    def check_key(self, key: VerifierKey, size: int | None = None) -> None:
+        """Confirm that an auditor's key is this log's: the one in force after `size` records, or an earlier one."""
         self.check_name(key)
-        if key not in [self.verifier_key(since) for since, _ in self._signers]:
+        if key not in [self.verifier_key(since) for since, _ in self._signers if size is None or since <= size]:
             raise VerificationError("the verifier key is not this log's, or is newer than the evidence")
 
     def check_origin(self, checkpoint: Checkpoint) -> None:
-        if checkpoint.origin != self.name and not checkpoint.origin.startswith(f"{self.name}/"):
+        if log_of(checkpoint.origin) != self.name:
             raise VerificationError("this is not the log that the checkpoint was made for", 1)
 
     def check_checkpoint(self, checkpoint: Checkpoint) -> None:
@@ -131,6 +143,10 @@ def open_leaf(leaf: bytes) -> tuple[bytes, Record]:
 
 def body_of(record: Record) -> Body | None:
     try:
-        return control.decode(record)
+        body = control.decode(record)
     except ValueError as error:
         raise VerificationError(str(error), record.position) from None
+    # Readers find control records by type, so one of a known type must never be passed over.
+    if body is None and (record.type in control.KINDS or not record.type.startswith("$")):
+        raise VerificationError("the control record is malformed", record.position)
+    return body
