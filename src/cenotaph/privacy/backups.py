@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from cenotaph import files
 from cenotaph.audit.verify import verify
-from cenotaph.errors import AccessDeniedError, CenotaphError, FormatError, InputError, NotFoundError
+from cenotaph.errors import AccessDeniedError, CenotaphError, CorruptError, FormatError, InputError, NotFoundError
 from cenotaph.keys.base import KeyStore
 from cenotaph.log.state import State
 from cenotaph.privacy.ledger import Ledger
@@ -81,10 +81,18 @@ def restoring(ledger_root: Path, keys: KeyStore) -> Iterator[Callable[[], object
         undo.pop_all()
 
 
+def _holds_another(database: Database, store: bytes) -> bool:
+    try:
+        return schema.identify(database) != store
+    except (NotFoundError, CorruptError):
+        # Its tables were emptied, which is a reason to restore.
+        return False
+
+
 def restore_log(database: Database, store: bytes, backup: Database) -> None:
     if not schema.exists(database):
         schema.create(database, store)
-    elif schema.identify(database) != store:
+    elif _holds_another(database, store):
         raise InputError("the database holds another store")
     replace_contents(database, backup)
     database.scrub()

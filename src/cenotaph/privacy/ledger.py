@@ -49,14 +49,17 @@ class Ledger:
     def exists(self) -> bool:
         return (self._folder / "standing.json").exists()
 
-    def start(self) -> None:
+    def start(self, *, restored: bool = False) -> None:
+        """Make the ledger if there is none. With `restored`, the store refuses to serve from that same instant."""
         with self._explaining():
             for folder in ("removals", "markers"):
                 (self._folder / folder).mkdir(parents=True, exist_ok=True)
             files.sync(self._root)
             with files.locked(self._folder):
                 if not self.exists():
-                    files.write(self._folder / "standing.json", msgspec.json.encode(Standing()))
+                    files.write(self._folder / "standing.json", msgspec.json.encode(Standing(restored=restored)))
+        if restored:
+            self.change(lambda old: replace(old, restored=True))
 
     def standing(self) -> Standing:
         if not self.exists():
@@ -95,8 +98,8 @@ class Ledger:
             )
         )
 
-    def removals(self, log: str) -> list[tuple[Record, Removal]]:
-        """The tombstones that this log's authority signed, oldest first."""
+    def removals(self, log: str | None) -> list[tuple[Record, Removal]]:
+        """The tombstones that this log's authority signed, oldest first. With None, those of any log."""
         found = []
         for path in (self._folder / "removals").glob("[!.]*.json"):
             entry = self._read(path, _Entry)
@@ -105,7 +108,7 @@ class Ledger:
                 body = trust.check(previous, record)
             except VerificationError:
                 raise CorruptError(f"the ledger entry {path} is not a signed tombstone") from None
-            if trust.name == log and isinstance(body, Removal):
+            if log in (None, trust.name) and isinstance(body, Removal):
                 found.append((record, body))
         return sorted(found, key=lambda each: (each[0].time, each[0].position))
 

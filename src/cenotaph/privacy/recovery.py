@@ -1,30 +1,38 @@
 """Noticing that the database or the key store went back in time, and putting that right on the record."""
 
+import os
 from dataclasses import dataclass
 from functools import partial
+
+from cryptography.exceptions import InvalidSignature
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 
 from cenotaph.audit import tree
 from cenotaph.audit.notary import Notary
 from cenotaph.audit.verify import Progress, latest_checkpoint, verify
-from cenotaph.errors import KeyMissingError, RestoredError, VerificationError
-from cenotaph.keys.base import Absent, KeyStore
+from cenotaph.errors import KeyMissingError, RestoredError, SubjectErasedError, VerificationError
+from cenotaph.keys.base import Absent, KeyStore, Role
 from cenotaph.log import names
 from cenotaph.log.batch import Batch
 from cenotaph.log.log import Log
-from cenotaph.log.selection import sealed_under
 from cenotaph.log.state import Key, State
 from cenotaph.log.writer import Writer
+from cenotaph.privacy.arrears import Arrears
 from cenotaph.privacy.ledger import Ledger, Standing
 from cenotaph.privacy.removing import Remover
-from cenotaph.proofs.control import Abandoned, KeyAdded, Removal, Restore, is_control
+from cenotaph.proofs.control import Abandoned, KeyAdded, Removal, Restore, Signer
 from cenotaph.proofs.fold import Topic
 from cenotaph.proofs.keyid import is_erasable
+from cenotaph.proofs.merkle import Frontier
 from cenotaph.proofs.notes import Checkpoint
 from cenotaph.proofs.record import Record
-from cenotaph.storage import tables
-from cenotaph.storage.records import END
+from cenotaph.proofs.trust import log_of
+from cenotaph.storage.records import PAGE, Records
 
 ADVICE = "If it was restored from a backup, run `reconcile`; if not, it was tampered with"
+_NEWER = "Restore a newer backup of the keys"
+
+Tombstones = list[tuple[Record, Removal]]
 
 
 @dataclass(frozen=True, slots=True)
@@ -74,13 +82,8 @@ def require_current(log: Log, ledger: Ledger) -> None:
 
 class Reconciler:
     def __init__(self, log: Log, writer: Writer, remover: Remover, notary: Notary, ledger: Ledger) -> None:
-        self._log, self._writer, self._remover, self._notary, self._ledger = (
-            log,
-            writer,
-            remover,
-            notary,
-            ledger,
-        )
+        self._log, self._writer, self._ledger = log, writer, ledger
+        self._remover, self._notary = remover, notary
 
     def run(self, actor: str | None, *, accept_lost_keys: bool, progress: Progress | None) -> Reconciliation:
         """The store goes on refusing until the last step, so a reconcile that dies is simply run again."""
@@ -93,33 +96,61 @@ class Reconciler:
             behind = True
         # A restored log is an older one, and never a damaged one.
         verify(state, progress=progress)
+        self._require_ours(state)
         own = [(record, state.body(record, Removal)) for record in log.records.scan(type=Removal.kind)]
         listed = ledger.removals(log.name)
         erased = {key for _, removal in (*own, *listed) for key in removal.keys}
+        erased |= self._erased_elsewhere(state, erased)
         revived = [key for key, found in log.keys.fetch(log.tenant, erased).items() if isinstance(found, bytes)]
         unusable = self._unusable(state, erased)
         lost = [key.id for key, why in unusable if why is Absent.MISSING and not key.lost]
         destroyed = [key for key, why in unusable if why is Absent.DESTROYED]
         pending = {key for record in state.pending_removals() for key in state.body(record, Removal).keys}
         if not (behind or lost or destroyed or set(revived) - pending):
+            self._rebuild_ledger(own, listed)
             return Reconciliation(restored=False)
         if lost and not (accept_lost_keys and all(map(is_erasable, lost))):
-            raise KeyMissingError(
-                f"the key store lacks {len(lost):,} keys that the log uses. Restore a newer backup of the keys, "
-                "or give up what they sealed with --accept-lost-keys"
-            )
-        ledger.start()
-        ledger.change(lambda old: Standing(old.position, old.hash, old.checkpoint, restored=True))
+            way_out = ", or give up what they sealed with --accept-lost-keys" if all(map(is_erasable, lost)) else ""
+            raise KeyMissingError(f"the key store lacks {len(lost):,} of the keys that the log uses. {_NEWER}{way_out}")
+        ledger.start(restored=True)
         log.keys.destroy(log.tenant, revived)
-        abandoned = self._abandoned(state)
-        removals = [(record.id, removal) for record, removal in listed]
-        restore, again = self._writer.commit(partial(self._record, abandoned, lost, removals, destroyed, actor))
+        abandoned = self._abandoned()
+        restore, again = self._writer.commit(partial(self._record, abandoned, lost, listed, destroyed, actor))
+        markers = set(log.records.markers())
         self._remover.finish_all()
-        self._rebuild_ledger(own, {record.id for record, _ in listed})
+        self._rebuild_ledger(own, listed)
+        # Carrying out a tombstone again marks its subject, even one who has been readmitted since.
+        for marker in set(ledger.markers()) - markers:
+            ledger.unmark(marker)
         checkpoint = self._notary.checkpoint(abandoning=True)
         ledger.change(lambda _: Standing(restore.position, restore.hash, str(checkpoint)))
         size = abandoned.size if abandoned else None
         return Reconciliation(True, restore.position, size, again, len(revived), len(lost))
+
+    def _require_ours(self, state: State) -> None:
+        """A log vouches only for itself. Before its tombstones destroy keys, the key store must vouch for it."""
+        head = state.records.head()
+        current = state.trust.signers(head.position if head else 0)
+        signers: set[tuple[Role, Signer]] = {("authority", current.authority), ("checkpoint", current.checkpoint)}
+        if self._log.name not in [log_of(checkpoint.origin) for checkpoint in self._remembered()]:
+            signers.add(("authority", state.trust.genesis.authority))
+        for role, signer in signers:
+            message = b"cenotaph/1 challenge\0" + os.urandom(32)
+            try:
+                signature = self._log.keys.sign(self._log.tenant, role, signer.id, message)
+                Ed25519PublicKey.from_public_bytes(signer.public).verify(signature, message)
+            except (KeyMissingError, InvalidSignature):
+                raise KeyMissingError(
+                    f"the key store lacks the signing keys of the tenant {self._log.tenant}: "
+                    f"it is older than they are, or the log is not this store's. {_NEWER}"
+                ) from None
+
+    def _erased_elsewhere(self, state: State, erased: set[bytes]) -> set[bytes]:
+        """The erased keys of a log that this tenant had before a restore took it away whole."""
+        keys = {key for _, removal in self._ledger.removals(None) for key in removal.keys} - erased
+        # Another log's authority has no say over this log's keys.
+        added = state.about([Topic.KEY_ADDED.of(key) for key in keys])
+        return {key for key in keys if is_erasable(key) and not added[Topic.KEY_ADDED.of(key)]}
 
     def _unusable(self, state: State, erased: set[bytes]) -> list[tuple[Key, Absent]]:
         """The keys that no tombstone covers and that the key store cannot give."""
@@ -131,15 +162,15 @@ class Reconciler:
             found += [(key, absent[key.id]) for key in state.keys(absent).values()]
         return found
 
-    def _abandoned(self, state: State) -> Abandoned | None:
-        noted = self._ledger.standing().checkpoint
-        known = [
-            each for each in (anchored(self._log.keys, self._log.tenant), noted and Checkpoint.parse(noted)) if each
-        ]
-        for checkpoint in sorted(known, key=lambda each: -each.size):
-            try:
-                tree.resume(state, checkpoint)
-            except VerificationError:
+    def _remembered(self) -> list[Checkpoint]:
+        """The checkpoints that the key store and the ledger hold."""
+        noted = self._ledger.standing().checkpoint if self._ledger.exists() else None
+        both = anchored(self._log.keys, self._log.tenant), Checkpoint.parse(noted) if noted else None
+        return [checkpoint for checkpoint in both if checkpoint]
+
+    def _abandoned(self) -> Abandoned | None:
+        for checkpoint in sorted(self._remembered(), key=lambda each: -each.size):
+            if _root(self._log.records, checkpoint.size) != checkpoint.root:
                 return Abandoned(checkpoint.origin, checkpoint.size, checkpoint.root)
         return None
 
@@ -147,52 +178,39 @@ class Reconciler:
         self,
         abandoned: Abandoned | None,
         lost: list[bytes],
-        removals: list[tuple[bytes, Removal]],
+        listed: Tombstones,
         destroyed: list[Key],
         actor: str | None,
         batch: Batch,
     ) -> tuple[Record, int]:
-        chain, state = batch.chain, batch.view.state
-        chain.writes.markers += self._ledger.markers()
-        again: list[tuple[bytes | None, Removal]] = [
-            (cause, rest) for cause, removal in removals if (rest := _outstanding(state, removal))
-        ]
-        for subject in {key.subject for key in destroyed}:
-            # The key store knows of an erasure that the ledger does not. It took the whole subject.
-            [first] = state.load([subject])
-            keys = tuple(key.id for key in state.keys_of([subject])[subject])
-            if rest := _outstanding(state, Removal("forget", 0, (), keys, (), (first.id,))):
-                again.append((None, rest))
-                tags = state.records.among(tables.names, "position", [subject], "tag")
-                chain.writes.markers += [names.marker(tag) for (tag,) in tags]
+        chain, view = batch.chain, batch.view
+        arrears = Arrears(view.state)
+        for tombstone, removal in listed:
+            arrears.repeat(tombstone.id, removal)
+        arrears.follow_key_store(destroyed)
+        arrears.follow_markers(self._ledger.markers())
+        chain.writes.markers += arrears.markers
         # Someone already listed is cited by number alone: their keys may be among those lost or going.
-        entry = batch.view.entry("subject", actor) if actor else None
+        entry = view.entry("subject", actor) if actor else None
+        if actor and not entry and names.marker(view.tag("subject", actor)) in arrears.markers:
+            raise SubjectErasedError("whoever is reconciling was forgotten: act under another name")
         by = entry.position if entry else batch.actor(actor)
         restore = chain.control(Restore(abandoned, tuple(lost)), actor=by)
-        for cause, removal in again:
+        for cause, removal in arrears.removals:
             chain.control(removal, actor=by, causation=cause)
-        return restore, len(again)
+        return restore, len(arrears.removals)
 
-    def _rebuild_ledger(self, own: list[tuple[Record, Removal]], listed: set[bytes]) -> None:
-        state, records = self._log.state(), self._log.records
+    def _rebuild_ledger(self, own: Tombstones, listed: Tombstones) -> None:
+        state, known = self._log.state(), {tombstone.id for tombstone, _ in listed}
         for tombstone, _ in own:
-            if tombstone.id not in listed:
+            if tombstone.id not in known:
                 self._ledger.record(state, tombstone, ())
-        self._ledger.mark(records.markers())
+        self._ledger.mark(state.records.markers())
 
 
-def _outstanding(state: State, removal: Removal) -> Removal | None:
-    """As much of a removal as this log has the records for, and has not already had removed."""
-    records = state.records
-    added = state.about([Topic.KEY_ADDED.of(key) for key in removal.keys])
-    known = state.keys([key for key in removal.keys if added[Topic.KEY_ADDED.of(key)]])
-    keys = tuple(key.id for key in known.values() if key.erased is None)
-    present = records.with_ids({*removal.lookups, *(record for record, _ in removal.parts)})
-    parts = tuple((r, index) for r, index in removal.parts if r in present and not state.removal_of(present[r], index))
-    unlisted = state.about([Topic.LOOKUP_REMOVED.of(record) for record in removal.lookups])
-    lookups = tuple(r for r in removal.lookups if r in present and not unlisted[Topic.LOOKUP_REMOVED.of(r)])
-    if not (keys or parts or lookups):
-        return None
-    events = sum(not is_control(record.stream) for page in sealed_under(records, keys, 0, END) for record in page)
-    subjects = tuple(present[record].position for record in lookups if present[record].type == KeyAdded.kind)
-    return Removal("restore", events, subjects, keys, parts, lookups)
+def _root(records: Records, size: int) -> bytes:
+    """From the records alone, since a backup can have them without the nodes that a checkpoint added later."""
+    frontier = Frontier()
+    while hashes := records.hashes(frontier.size, min(size, frontier.size + PAGE)):
+        frontier.extend(hashes)
+    return frontier.root()
