@@ -179,7 +179,7 @@ class Contents:
         for (level, index), digest in sorted(walked.nodes.items()):
             first, last = (index << level) + 1, (index + 1) << level
             found = stored.get(tree.number((level, index)))
-            if found != digest and (found is not None or last <= self._checkpointed):
+            if last <= rows[-1][0] and found != digest and (found is not None or last <= self._checkpointed):
                 raise VerificationError(
                     f"the records from here to {last:,} do not match the stored tree: "
                     "history was rewritten, or the nodes table was changed",

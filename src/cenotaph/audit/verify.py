@@ -103,7 +103,7 @@ def verify(
     upcoming = next(due, None)
     for rows in records.pages(start or -END, end + 1):
         walked = Walked()
-        failure, at, first = None, 0, walk.size + 1
+        failure, at, stop, first = None, 0, 0, walk.size + 1
         try:
             while at < len(rows):
                 stop = min(len(rows), at + upcoming.size - walk.size) if upcoming else len(rows)
@@ -116,7 +116,7 @@ def verify(
                     upcoming = next(due, None)
         except VerificationError as error:
             failure = error
-        _run(checks, rows, first, walked, failure)
+        _run(checks, rows[:stop], first, walked, failure)
         if progress:
             progress(walk.size - start, end - start)
     _check_identity(walk, outside, key)

@@ -147,24 +147,33 @@ class Walk:
         """Check a checkpoint whose size the walk has just reached, or can go no further towards."""
         trust = self.trust
         trust.check_origin(checkpoint)
-        restores = [at for at, _ in trust.restores if self._confirmed < at <= checkpoint.size]
-        if checkpoint.size > self.size and not restores:
-            raise VerificationError(
-                f"the log ends at {self.size:,} and a checkpoint covers {checkpoint.size:,} records: "
-                "it was cut short, or restored from a backup",
-                self.size + 1,
-            )
         if checkpoint.size != self.size or checkpoint.root != self.frontier.root():
-            raise VerificationError(
-                f"the records from here to {checkpoint.size:,} are not all those that a checkpoint covers: "
-                + (f"a restore is recorded at {restores[0]:,}" if restores else "history was rewritten"),
-                min(self._confirmed + 1, self.size),
-            )
+            raise self._mismatch(checkpoint)
         try:
             trust.check_checkpoint(checkpoint)
         except VerificationError as error:
             raise VerificationError(f"the checkpoint here is not this log's: {error.cause}", self.size) from None
         self._confirmed = self.size
+
+    def _mismatch(self, checkpoint: Checkpoint) -> VerificationError:
+        trust, size = self.trust, checkpoint.size
+        restores = [at for at, _ in trust.restores if at <= size and trust.origin(size) != checkpoint.origin]
+        if restores:
+            at = next((at for at in restores if trust.origin(at - 1) == checkpoint.origin), restores[0])
+            return VerificationError(
+                f"a restore is recorded here, and abandoned the history of a checkpoint of {size:,} records",
+                at,
+            )
+        if size > self.size:
+            return VerificationError(
+                f"the log ends at {self.size:,} and a checkpoint covers {size:,} records: "
+                "it was cut short, or restored from a backup",
+                self.size + 1,
+            )
+        return VerificationError(
+            f"the records from here to {size:,} are not all those that a checkpoint covers: history was rewritten",
+            min(self._confirmed + 1, self.size),
+        )
 
 
 def _body_start(record: Record) -> int:
