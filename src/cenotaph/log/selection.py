@@ -1,6 +1,6 @@
 """Which records a read wants, found a page at a time by the best index for them."""
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import Any
@@ -38,8 +38,8 @@ class Query:
     control: bool = False
 
     def __post_init__(self) -> None:
-        for bound in (self.after, self.before, self.limit):
-            if bound is not None and not (isinstance(bound, int) and 0 <= bound <= END):
+        for bound in (self.after, *(each for each in (self.before, self.limit) if each is not None)):
+            if not (isinstance(bound, int) and 0 <= bound <= END):
                 raise InputError("after, before and limit must be whole numbers, not negative")
         for moment in (self.since, self.until):
             if moment is not None and not (isinstance(moment, datetime) and moment.tzinfo):
@@ -48,6 +48,10 @@ class Query:
             names.stream_number(names.text(self.stream, "stream's name"))
         if self.subject is not None:
             self.subject = names.subject(self.subject)
+        if self.correlation_id is not None:
+            drafts.identifier(self.correlation_id, "correlation id")
+        if self.types is not None:
+            self.types = list(self.types) if isinstance(self.types, Iterable) else [self.types]
         for kind in self.types or ():
             names.code(kind.removeprefix("$") if isinstance(kind, str) else kind, "type")
 
@@ -137,7 +141,10 @@ def _pages(view: View, query: Query) -> Iterator[Rows]:
     else:
         return
     size = PAGE if query.limit is None or tests else max(1, min(PAGE, query.limit))
-    listed = merged(records, sources, after, before, query.backwards) if sources and not column else [None]
+    listed: Iterable[list[int] | None] = [None]
+    if sources and not column:
+        before = min(before, _end(records, column))
+        listed = merged(records, sources, after, before, query.backwards)
     for positions in listed:
         for rows in _walk(records, query, after, before, size, positions, column):
             for test in tests:
@@ -156,7 +163,7 @@ def _walk(
     column: Any,
 ) -> Iterator[Rows]:
     cursor = 2 if "stream" in column else 0
-    more = True
+    more, ended = True, positions is not None
     while more:
         rows, more = records.page(
             after,
@@ -172,11 +179,17 @@ def _walk(
             before = rows[-1][cursor]
         elif more:
             after = rows[-1][cursor]
-            if before == END:
-                # A read ends where the log did when it began, even if its caller appends as it goes.
-                head = records.head()
-                before = 1 + (records.version(column["stream"]) if cursor else head.position if head else 0)
+            if not ended:
+                before, ended = min(before, _end(records, column)), True
         yield rows
+
+
+def _end(records: Records, column: dict[str, Any]) -> int:
+    """A read ends where the log did when it began, even if its caller appends as it goes."""
+    if "stream" in column:
+        return records.version(column["stream"]) + 1
+    head = records.head()
+    return head.position + 1 if head else 1
 
 
 def _microseconds(moment: datetime) -> int:

@@ -17,7 +17,7 @@ from cenotaph.log.batch import Batch
 from cenotaph.log.drafts import Append
 from cenotaph.log.events import Appended
 from cenotaph.log.log import WENT_BACK, Log
-from cenotaph.storage.records import Head
+from cenotaph.storage.records import Head, Writes
 
 T = TypeVar("T")
 
@@ -62,10 +62,17 @@ class Writer:
         finally:
             if jobs:
                 self._hand_over(jobs, job)
+            elif job.outcome is None:
+                self._withdraw(job)
         if isinstance(job.outcome, BaseException):
             raise job.outcome
         assert job.outcome is not None
         return job.outcome
+
+    def _withdraw(self, job: _Job) -> None:
+        """An append that was interrupted while it waited must not be committed at some later time."""
+        with self._turn:
+            self._waiting = [other for other in self._waiting if other is not job]
 
     def _hand_over(self, jobs: list[_Job], own: _Job) -> None:
         with self._turn:
@@ -80,12 +87,7 @@ class Writer:
     def _run(self, jobs: list[_Job]) -> None:
         appends = [append for job in jobs for append in job.appends]
         try:
-            try:
-                results = self.commit(lambda batch: Appending(batch).add(appends))
-            except DatabaseUnavailableError:
-                # The commit may have gone through before the connection broke. The ids will tell.
-                _expect_repeats(appends)
-                results = self.commit(lambda batch: Appending(batch).add(appends))
+            results = self.commit(lambda batch: Appending(batch).add(appends))
         except CenotaphError as error:
             for job in jobs:
                 if len(jobs) == 1 or isinstance(error, DatabaseUnavailableError):
@@ -105,31 +107,48 @@ class Writer:
     def commit(self, work: Callable[[Batch], T]) -> T:
         """Run `work` and commit what it adds to the batch, onto exactly the log that it saw.
 
-        `work` may run twice. Every change of state is a record, so an unchanged head shows that whatever
-        it read, cached or not, still holds.
+        `work` may run more than once. Every change of state is a record, so an unchanged head shows that
+        whatever it read, cached or not, still holds.
         """
         if self._records.database.read_only:
             raise InputError("the store was opened read-only")
+        records = self._records
         spare: list[bytes] = []
+        attempts: list[tuple[Batch, T]] = []
+
+        def attempt(head: Head) -> Writes:
+            batch = self._batch(head, spare)
+            attempts.append((batch, work(batch)))
+            return batch.chain.writes
+
         with self._committing:
-            if self._head and not self._contended:
-                try:
-                    batch = self._batch(self._head, spare)
-                    result = work(batch)
-                except UnavailableError:
-                    raise
-                except CenotaphError:
-                    pass  # A refusal counts only if it is made on the latest state.
-                else:
-                    if self._records.write_onto(self._head, batch.chain.writes):
-                        self._advance(batch)
-                        return result
-            with self._records.locked() as connection:
-                batch = self._batch(self._catch_up(self._records.head(connection)), spare)
-                result = work(batch)
-                self._records.write(connection, batch.chain.writes)
+            try:
+                if not self._try_unlocked(attempt):
+                    with records.locked() as connection:
+                        records.write(connection, attempt(self._catch_up(records.head(connection))))
+            except DatabaseUnavailableError:
+                # The commit may have gone through before the connection broke. Under the lock, the log tells.
+                with records.locked() as connection:
+                    doubtful = attempts[-1][0].chain if attempts else None
+                    if not (doubtful and doubtful.writes.events and self._holds(doubtful.head())):
+                        records.write(connection, attempt(self._catch_up(records.head(connection))))
+            batch, result = attempts[-1]
             self._advance(batch)
             return result
+
+    def _try_unlocked(self, attempt: Callable[[Head], Writes]) -> bool:
+        if self._head is None or self._contended:
+            return False
+        try:
+            writes = attempt(self._head)
+        except UnavailableError:
+            raise
+        except CenotaphError:
+            return False  # A refusal counts only if it is made on the latest state.
+        return self._records.write_onto(self._head, writes)
+
+    def _holds(self, head: Head) -> bool:
+        return self._records.hashes(head.position - 1, head.position) == [head.hash]
 
     def _batch(self, head: Head, spare: list[bytes]) -> Batch:
         view = self._log.view(self._generation)
@@ -139,7 +158,7 @@ class Writer:
     def _catch_up(self, head: Head | None) -> Head:
         old = self._head
         self._contended = old is not None and head != old
-        if head is None or (old and head != old and self._records.hashes(old.position - 1, old.position) != [old.hash]):
+        if head is None or (old and head != old and not self._holds(old)):
             raise RestoredError(WENT_BACK)
         if head != old:
             self._head, self._generation, self._versions = head, None, {}
