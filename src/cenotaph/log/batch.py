@@ -37,6 +37,7 @@ class Batch:
         self.new_keys: dict[Holder, Holding] = {}
         self._log, self._known_versions, self._spare = log, versions, spare
         self._new_entries: dict[tuple[names.Kind, str], Entry] = {}
+        self._readmitted: set[str] = set()
 
     def _sign(self, message: bytes) -> bytes:
         signer = self.view.state.trust.signers(self.chain.position).authority
@@ -68,10 +69,12 @@ class Batch:
             SubjectErasedError: One of the subjects was forgotten.
         """
         view = self.view
+        if readmitting:
+            self._readmitted.add(readmitting)
         found = {holder: self.new_keys.get(holder) or view.memo.get(holder) for holder in holders}
         if wanted := [holder for holder, holding in found.items() if holding is None]:
             subjects = {name for name, _ in wanted}
-            if view.forgotten(subjects - {readmitting} if readmitting else subjects):
+            if view.forgotten(subjects - self._readmitted):
                 raise SubjectErasedError(
                     "the write names a subject or actor who was forgotten: drop it, or readmit them first"
                 )

@@ -27,7 +27,10 @@ class Survey:
         view.confirm_owners([(self.subject, key) for key in self.keys])
         own = {key.id for key in self.keys}
         kinds: tuple[names.Kind, ...] = ("stream", "id")
-        self._judge(view, {e.position for kind in kinds if (e := view.entry(kind, self.subject))}, own)
+        same = [entry for kind in kinds if (entry := view.entry(kind, self.subject))]
+        # These go even if someone else's erasure has taken their text, which leaves nothing to judge.
+        self.lookups.update(entry.id for entry in same)
+        self._judge(view, {entry.position for entry in same}, own)
         for page in sealed_under(view.records, own, self._surveyed, last + 1):
             events = [record for record in page if not is_control(record.stream)]
             streams = {record.stream for record in events}
