@@ -1,5 +1,6 @@
 """Records into appends, for each format that `import` reads."""
 
+import re
 from abc import ABC, abstractmethod
 from collections import Counter
 from hashlib import sha256
@@ -17,7 +18,8 @@ class Format(ABC):
     name: ClassVar[str]
 
     def __init__(self, stream: str | None, purpose: str) -> None:
-        self._stream, self._purpose = stream, purpose
+        self._stream = None if stream is None else names.text(stream, "stream's name")
+        self._purpose = purpose
         self._latest: dict[bytes, bytes] = {}
 
     @staticmethod
@@ -49,6 +51,14 @@ def _name(value: Any) -> Any:
     return str(value) if type(value) is int else value
 
 
+def _take_version(fields: dict[str, Any]) -> int:
+    """A whole number, however it is written. Any other version, such as 0.4.1, stays among the fields."""
+    if whole := re.fullmatch(r"([1-9][0-9]{0,8})(\.0)?", str(fields.get("schema_version"))):
+        del fields["schema_version"]
+        return int(whole[1])
+    return 1
+
+
 class Chat(Format):
     """OpenAI-style conversations. What a record holds beside its messages is the first event's metadata."""
 
@@ -68,7 +78,7 @@ class Chat(Format):
         messages = record.get("messages")
         if not isinstance(messages, list):
             raise InputError("a conversation needs a list of messages")
-        stream = self._stream or next((_name(record[key]) for key in self._IDS if record.get(key)), None)
+        stream = self._stream or next((name for key in self._IDS if (name := _name(record.get(key)))), None)
         if stream is None:
             stream = f"chat-{sha256(payload.canonical([record, subject])).hexdigest()[:16]}"
             self._seen[stream] += 1
@@ -108,12 +118,15 @@ class Events(Format):
         if self._stream and own is not None:
             rest["stream"] = own
         people = [subject] if isinstance(subject, str) else list(subject or ())
+        actor = _name(rest.pop("actor", None)) or None
         kind, purpose = rest.pop("type"), rest.pop("purpose", None) or self._purpose
         if not (self._impersonal(kind, people) and self._impersonal(purpose, people)):
             raise InputError(
                 "type and purpose are stored in clear, so each must be a short identifier that names nobody: "
                 "a letter, then letters, digits or _ . : / -"
             )
+        # Actors are often roles, which types name (`user` and `user.joined`). A source can be kept sealed instead.
+        named = [*people, actor] if isinstance(actor, str) else people
         event = NewEvent(
             kind,
             None,
@@ -122,9 +135,9 @@ class Events(Format):
             id=_name(rest.pop("id", None)),
             correlation_id=_name(rest.pop("correlation_id", None)) or None,
             causation_id=_name(rest.pop("causation_id", None)) or None,
-            actor=_name(rest.pop("actor", None)) or None,
-            source=rest.pop("source") if self._impersonal(rest.get("source"), people) else "import",
-            schema_version=rest.pop("schema_version") if type(rest.get("schema_version")) is int else 1,
+            actor=actor,
+            source=rest.pop("source") if self._impersonal(rest.get("source"), named) else "import",
+            schema_version=_take_version(rest),
         )
         if "data" in rest:
             event.data = rest.pop("data")
@@ -141,7 +154,7 @@ class Events(Format):
     @staticmethod
     def _impersonal(value: Any, people: list[str]) -> bool:
         return names.is_code(value) and not any(
-            len(name) > 3 and names.contains(value, name.strip()) for name in people
+            len(name) > 3 and names.contains(value, name) for name in map(str.strip, people)
         )
 
 

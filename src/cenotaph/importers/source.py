@@ -16,15 +16,23 @@ _UNDECODED = re.compile(r"[\udc80-\udcff]")
 _decode = json.JSONDecoder().raw_decode
 
 
+def where(line: int, number: int) -> str:
+    """Where the numbered record starts. Its line says too little when others share it."""
+    return f"line {line}" if number <= line else f"line {line}, record {number:,}"
+
+
 class _Scanner:
     def __init__(self, text: TextIO) -> None:
         self._text, self._buffer, self._at = text, "", 0
-        self.line = 1
+        self.line, self._number = 1, 0
+
+    def error(self, cause: str) -> InputError:
+        return InputError(f"{where(self.line, self._number)}: {cause}")
 
     def _fill(self) -> bool:
         rest = self._buffer[self._at :]
         if len(rest) > MAX_RECORD:
-            raise InputError(f"line {self.line}: the record is longer than {MAX_RECORD:,} characters")
+            raise self.error(f"the record is longer than {MAX_RECORD:,} characters")
         more = self._text.read(max(_CHUNK, len(rest)))
         self._buffer, self._at = rest + more, 0
         if not more.isascii() and (bad := _UNDECODED.search(self._buffer)):
@@ -50,9 +58,9 @@ class _Scanner:
         return found
 
     def record(self) -> tuple[int, dict[str, Any]]:
+        self._number += 1
         if (first := self.peek()) != "{":
-            found = "a record must be a JSON object" if first else "the file ends where a record should be"
-            raise InputError(f"line {self.line}: {found}")
+            raise self.error("a record must be a JSON object" if first else "the file ends where a record should be")
         line = self.line
         while True:
             try:
@@ -61,11 +69,11 @@ class _Scanner:
                 # No token spans lines, so an error with a line break after it is not from a buffer cut short.
                 at = line + self._buffer.count("\n", self._at, error.pos)
                 if "\n" in self._buffer[error.pos :] or not self._fill():
-                    where = "" if at == line else f" on line {at}"
+                    later = "" if at == line else f" on line {at}"
                     cause = error.msg.removesuffix(" at").removesuffix(" starting").lower()
-                    raise InputError(f"line {line}: the record is not valid JSON: {cause}{where}") from None
+                    raise self.error(f"the record is not valid JSON: {cause}{later}") from None
             except (RecursionError, ValueError):
-                raise InputError(f"line {line}: the record is nested too deep, or has too long a number") from None
+                raise self.error("the record is nested too deep, or has too long a number") from None
             else:
                 self._advance(end)
                 return line, value
@@ -80,8 +88,10 @@ def records(text: TextIO) -> Iterator[tuple[int, dict[str, Any]]]:
     if not scanner.take("]"):
         yield scanner.record()
         while scanner.take(","):
+            if scanner.peek() == "]":
+                raise scanner.error("JSON allows no comma after the last record")
             yield scanner.record()
         if not scanner.take("]"):
-            raise InputError(f"line {scanner.line}: the array needs a comma or its closing bracket here")
+            raise scanner.error("the array needs a comma or its closing bracket here")
     if scanner.peek():
-        raise InputError(f"line {scanner.line}: there is more after the end of the array")
+        raise scanner.error("there is more after the end of the array")

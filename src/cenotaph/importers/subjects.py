@@ -30,7 +30,7 @@ class Subjects:
         # A missing user is a gap in the data. Only a field made for the purpose can say "nobody".
         if value in (None, []) and self.field in ("subject", "subjects"):
             return None
-        return tuple(map(self._identifier, value)) if isinstance(value, list) else self._identifier(value)
+        return tuple(map(self._identifier, value)) if value and isinstance(value, list) else self._identifier(value)
 
     def _find(self, record: dict[str, Any]) -> None:
         present = [field for field in FIELDS if field in record]
