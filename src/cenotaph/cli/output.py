@@ -15,6 +15,7 @@ import click
 _ACTIVE = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _MEASURED_ROWS = 200
 _WIDEST_COLUMN = 40
+_NARROWEST_LAST_COLUMN = 24
 
 
 def inert(text: str) -> str:
@@ -61,7 +62,10 @@ def facts(pairs: dict[str, object], show: Callable[[str], None] = say) -> None:
 
 
 def table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """Print rows as they come, in columns measured on the first few. On a terminal, each keeps to one line."""
+    """Print rows as they come, in columns measured on the first few.
+
+    On a terminal, lines are cut to fit, and a last column that has no room gets a line of its own.
+    """
     from rich.cells import cell_len, set_cell_size
 
     remaining = iter(rows)
@@ -75,15 +79,17 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
         for n in range(len(headings))
     ]
     limit = shutil.get_terminal_size().columns if sys.stdout.isatty() else None
+    folded = limit and sum(width + 2 for width in widths[:-1]) + min(widths[-1], _NARROWEST_LAST_COLUMN) > limit
     for row in chain([headings], first, remaining):
         cells = []
         for cell, width, right in zip(map(inert, map(str, row)), widths, numeric, strict=True):
             padding = " " * (width - (len(cell) if cell.isascii() else cell_len(cell)))
             cells.append(padding + cell if right else cell + padding)
-        line = "  ".join(cells).rstrip()
-        if limit and cell_len(line[: 2 * limit]) > limit:
-            line = set_cell_size(line[: 2 * limit], limit - 1) + "…"
-        sys.stdout.write((click.style(line, bold=True) if limit and row is headings else line) + "\n")
+        for shown in (cells[:-1], ["", cells[-1]]) if folded else (cells,):
+            line = "  ".join(shown).rstrip()
+            if limit and cell_len(line[: 2 * limit]) > limit:
+                line = set_cell_size(line[: 2 * limit], limit - 1) + "…"
+            sys.stdout.write((click.style(line, bold=True) if limit and row is headings else line) + "\n")
 
 
 @contextmanager
