@@ -63,12 +63,12 @@ def test_a_log_restored_to_90_fails_against_a_checkpoint_at_100(site, store, tmp
     assert "ends at 90 and a checkpoint covers 100" in verdict["cause"]
     assert "Completeness was not checked" in site.cli("verify", "--db", site.db).stdout
 
-    site.cli("reconcile")
+    [done] = site.json("reconcile")
     for more in 0, 20:
         with site.open() as restored:
             say(restored, ADA, more)
         [verdict] = site.json("verify", "--checkpoint", note, code=1)
-        assert verdict["position"] == 91
+        assert verdict["position"] == done["position"]
         assert "restore is recorded" in verdict["cause"]
 
 
