@@ -10,7 +10,21 @@ from pathlib import Path
 from benchmarks.contenders import Cenotaph, Peer
 
 STREAM = 100
-_WORDS = "flight seat refund baggage change booking please thanks tomorrow economy card gate delay".split()
+_WORDS = [
+    "flight",
+    "seat",
+    "refund",
+    "baggage",
+    "change",
+    "booking",
+    "please",
+    "thanks",
+    "tomorrow",
+    "economy",
+    "card",
+    "gate",
+    "delay",
+]
 
 
 def payloads(count, seed=0):

@@ -15,6 +15,7 @@ from cenotaph.errors import (
     KeyServiceUnavailableError,
     NotFoundError,
     RestoredError,
+    SchemaError,
     StaleStreamError,
     SubjectErasedError,
     UnavailableError,
@@ -22,6 +23,7 @@ from cenotaph.errors import (
 )
 
 if TYPE_CHECKING:
+    from cenotaph.asynchronous import AsyncStore
     from cenotaph.audit.auditor import Auditor
     from cenotaph.audit.certificate import Certificate
     from cenotaph.audit.offline import Checked, check_evidence
@@ -29,15 +31,24 @@ if TYPE_CHECKING:
     from cenotaph.importers import Imported, import_file
     from cenotaph.keys.settings import VaultSettings
     from cenotaph.log.events import Appended, Erased, Event, Lost, NewEvent, StreamInfo, Unreadable
+    from cenotaph.log.feed import Tombstone
+    from cenotaph.log.subscription import Subscription
     from cenotaph.privacy.forgetting import Erasure
     from cenotaph.privacy.recovery import Reconciliation
+    from cenotaph.projections.base import Fold, ReadModel
     from cenotaph.proofs.notes import Checkpoint, VerifierKey
+    from cenotaph.schema.fields import About, NotPersonal, Personal, SubjectId
+    from cenotaph.schema.models import EventModel
+    from cenotaph.schema.registry import Registry
+    from cenotaph.schema.steps import Step, load_steps
     from cenotaph.status import Status
     from cenotaph.store import Store
 
 __all__ = [
+    "About",
     "AccessDeniedError",
     "Appended",
+    "AsyncStore",
     "Auditor",
     "CenotaphError",
     "Certificate",
@@ -49,6 +60,8 @@ __all__ = [
     "Erased",
     "Erasure",
     "Event",
+    "EventModel",
+    "Fold",
     "FormatError",
     "Imported",
     "InputError",
@@ -57,14 +70,23 @@ __all__ = [
     "Lost",
     "NewEvent",
     "NotFoundError",
+    "NotPersonal",
+    "Personal",
+    "ReadModel",
     "Reconciliation",
+    "Registry",
     "Report",
     "RestoredError",
+    "SchemaError",
     "StaleStreamError",
     "Status",
+    "Step",
     "Store",
     "StreamInfo",
     "SubjectErasedError",
+    "SubjectId",
+    "Subscription",
+    "Tombstone",
     "UnavailableError",
     "Unreadable",
     "VaultSettings",
@@ -72,10 +94,12 @@ __all__ = [
     "VerifierKey",
     "check_evidence",
     "import_file",
+    "load_steps",
 ]
 
 # These load on first use, so that `cenotaph --help` does not wait for database drivers.
 _LAZY = {
+    "asynchronous": "AsyncStore",
     "audit.auditor": "Auditor",
     "audit.certificate": "Certificate",
     "audit.offline": "Checked check_evidence",
@@ -83,9 +107,16 @@ _LAZY = {
     "importers": "Imported import_file",
     "keys.settings": "VaultSettings",
     "log.events": "Appended Erased Event Lost NewEvent StreamInfo Unreadable",
+    "log.feed": "Tombstone",
+    "log.subscription": "Subscription",
     "privacy.forgetting": "Erasure",
     "privacy.recovery": "Reconciliation",
+    "projections.base": "Fold ReadModel",
     "proofs.notes": "Checkpoint VerifierKey",
+    "schema.fields": "About NotPersonal Personal SubjectId",
+    "schema.models": "EventModel",
+    "schema.registry": "Registry",
+    "schema.steps": "Step load_steps",
     "status": "Status",
     "store": "Store",
 }

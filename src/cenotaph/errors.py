@@ -13,6 +13,10 @@ class FormatError(CenotaphError):
     """The data was written by a newer release. Upgrade Cenotaph."""
 
 
+class SchemaError(CenotaphError):
+    """A model or a step is wrong, or a stored event cannot be brought to today's version."""
+
+
 class NotFoundError(CenotaphError):
     """There is no such store, tenant, subject, stream or record."""
 

@@ -37,6 +37,10 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_def
     backup_retention_days: Annotated[int, msgspec.Meta(ge=0, le=36_500)] | None = None
     timestamp_url: str | None = None
     witnesses: tuple[Witness, ...] = ()
+    registry: str | None = None
+    upcasters: str | None = None
+    projections: str | None = None
+    python_path: tuple[str, ...] = ()
     vault: VaultSettings | None = None
 
 

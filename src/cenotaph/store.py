@@ -3,14 +3,15 @@
 import atexit
 import os
 import threading
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing
 from datetime import datetime
 from functools import partial
 from pathlib import Path
-from typing import Any, Self, TypedDict, Unpack
+from typing import TYPE_CHECKING, Any, Self, TypedDict, Unpack
 from uuid import UUID
 
+from cenotaph.application import Application
 from cenotaph.audit import deep as deep_check
 from cenotaph.audit.auditor import Auditor
 from cenotaph.audit.certificate import Certificate
@@ -21,14 +22,18 @@ from cenotaph.home import Home, Passphrase
 from cenotaph.keys.local import LocalKeys
 from cenotaph.keys.settings import VaultSettings
 from cenotaph.log import drafts, names, reader
-from cenotaph.log.events import Appended, Event, NewEvent, StreamInfo
+from cenotaph.log.cursors import Consumer, Cursors
+from cenotaph.log.events import Appended, Event, NewEvent, StreamInfo, Types, type_names
 from cenotaph.log.genesis import create_tenant
 from cenotaph.log.log import Log
 from cenotaph.log.selection import Query, stream_number
-from cenotaph.privacy import backups, forgetting, recovery
+from cenotaph.log.subscription import Subscription
+from cenotaph.privacy import backups, recovery
 from cenotaph.privacy.forgetting import Erasure
 from cenotaph.privacy.ledger import Ledger
 from cenotaph.privacy.recovery import Reconciliation
+from cenotaph.projections.base import Projection
+from cenotaph.projections.manager import Projections
 from cenotaph.proofs.notes import Checkpoint, VerifierKey
 from cenotaph.proofs.tlog_proof import TlogProof
 from cenotaph.status import Status, gather
@@ -36,26 +41,54 @@ from cenotaph.storage import schema
 from cenotaph.storage.records import Records
 from cenotaph.tenant import Tenant
 
+if TYPE_CHECKING:
+    from cenotaph.schema.registry import Registry
 
-class Filters(TypedDict, total=False):
-    before: int | None
+
+class Selection(TypedDict, total=False):
     subject: str | None
-    type: str | Collection[str] | None
+    type: Types
     correlation_id: UUID | str | None
+
+
+class Topics(Selection, total=False):
+    stream: str | None
+
+
+class Options(TypedDict, total=False):
+    """`registry` and `projections` take the place of those that the settings name."""
+
+    tenant: str
+    registry: "Registry | None"
+    projections: Iterable[Projection] | None
+
+
+class Filters(Selection, total=False):
+    before: int | None
     since: datetime | None
     until: datetime | None
     backwards: bool
     limit: int | None
     control: bool
+    raw: bool
 
 
 class Store:
     """One tenant's log. Thread-safe; each process opens its own."""
 
-    def __init__(self, home: Home, tenant: str, *, read_only: bool = False) -> None:
+    def __init__(
+        self,
+        home: Home,
+        tenant: str = "default",
+        *,
+        read_only: bool = False,
+        registry: "Registry | None" = None,
+        projections: Iterable[Projection] | None = None,
+    ) -> None:
         """Use `create` or `open`."""
         self.tenant = names.tenant(tenant)
         self._home, self._process = home, os.getpid()
+        self._application = Application(home, registry, projections)
         self._serving: Tenant | None = None
         self._lock = threading.RLock()
         with ExitStack() as stack:
@@ -73,32 +106,32 @@ class Store:
         *,
         db: str | None = None,
         keys: str = "local",
-        tenant: str = "default",
         ledger: str | Path | None = None,
         vault: VaultSettings | None = None,
         passphrase: Passphrase = None,
+        **options: Unpack[Options],
     ) -> Self:
         """Make a store and open it. `db` is a PostgreSQL URL, and SQLite in the home folder by default."""
 
         def start(new: Home) -> None:
-            with cls(new, tenant) as store:
-                Ledger(new.ledger, tenant).start()
+            with cls(new, **options) as store:
+                Ledger(new.ledger, store.tenant).start()
                 store.add_tenant()
 
-        names.tenant(tenant)
-        return cls(Home.create(home, db, keys, ledger, vault, passphrase, start), tenant)
+        names.tenant(options.get("tenant", "default"))
+        return cls(Home.create(home, db, keys, ledger, vault, passphrase, start), **options)
 
     @classmethod
     def open(
         cls,
         home: str | Path = ".cenotaph",
         *,
-        tenant: str = "default",
         read_only: bool = False,
         passphrase: Passphrase = None,
+        **options: Unpack[Options],
     ) -> Self:
         """Open a store. A tenant that does not exist yet is made by the first append to it."""
-        return cls(Home.open(home, passphrase), tenant, read_only=read_only)
+        return cls(Home.open(home, passphrase), read_only=read_only, **options)
 
     def close(self) -> None:
         """Sign a checkpoint if anything was written, and let go of connections and keys."""
@@ -138,7 +171,8 @@ class Store:
         if number is None:
             Ledger(self._home.ledger, self.tenant).start()
             number = create_tenant(self._database, self._keys, self._home.store, self.tenant)
-        return Tenant(self._home, Log(Records(self._database, number), self._keys, self._home.store, self.tenant))
+        log = Log(Records(self._database, number), self._keys, self._home.store, self.tenant)
+        return Tenant(self._home, log, self._application)
 
     def _vanished(self) -> bool:
         """Whether the key store or the ledger knows this tenant, and the database does not."""
@@ -176,8 +210,12 @@ class Store:
             ConflictError: An id is recorded with other content.
             SubjectErasedError: A subject or actor was forgotten.
         """
-        append = drafts.append(stream, map(drafts.draft, events), expected_version)
+        append = drafts.append(stream, self._drafts(events), expected_version)
         return self.wiring(create=True).writer.append([append])[0]
+
+    def _drafts(self, events: Iterable[NewEvent]) -> Iterator[drafts.Draft]:
+        registry = self._application.registry
+        return map(drafts.draft, map(registry.prepare, events) if registry else events)
 
     def append_many(
         self, events: Mapping[str, Iterable[NewEvent]], *, expected_versions: Mapping[str, int] | None = None
@@ -185,7 +223,7 @@ class Store:
         """Add events to several streams in one transaction."""
         expected = expected_versions or {}
         appends = [
-            drafts.append(stream, map(drafts.draft, events.get(stream, ())), expected.get(stream))
+            drafts.append(stream, self._drafts(events.get(stream, ())), expected.get(stream))
             for stream in {**events, **expected}
         ]
         results = self.wiring(create=True).writer.append(appends)
@@ -200,9 +238,9 @@ class Store:
         return self._read(None, after, dict(filters))
 
     def _read(self, stream: str | None, after: int, filters: dict[str, Any]) -> Iterator[Event]:
-        kinds = filters.pop("type", None)
-        query = Query(stream, after, types=[kinds] if isinstance(kinds, str) else kinds, **filters)
-        return reader.read(self.wiring().log, query)
+        raw, tenant = filters.pop("raw", False), self.wiring()
+        query = Query(stream, after, types=type_names(filters.pop("type", None)), **filters)
+        return reader.read(tenant.log, query) if raw else tenant.feed.read(query)
 
     def version(self, stream: str) -> int:
         """How many events a stream holds."""
@@ -212,6 +250,37 @@ class Store:
 
     def streams(self) -> Iterator[StreamInfo]:
         return reader.streams(self.wiring().log)
+
+    # Schemas and consumers
+
+    @property
+    def registry(self) -> "Registry | None":
+        return self._application.registry
+
+    def stored_types(self) -> dict[tuple[str, int], int]:
+        """How many events the log holds of each type and schema version."""
+        return self.wiring().log.records.type_versions()
+
+    def subscribe(
+        self, name: str | None = None, *, after: int = 0, follow: bool = True, **topics: Unpack[Topics]
+    ) -> Subscription:
+        """Events after a position, and then new ones as they come. Tombstones come whatever the filters.
+
+        With a name, the position is kept in the database, and `after` counts only the first time.
+
+        Raises:
+            ConflictError: The name has an active consumer.
+        """
+        filters: dict[str, Any] = dict(topics)
+        query = Query(after=after, types=type_names(filters.pop("type", None)), **filters)
+        return Subscription(self.wiring().feed, name, query, after, follow=follow)
+
+    def subscriptions(self) -> list[Consumer]:
+        return Cursors(self.wiring().log.records).all()
+
+    @property
+    def projections(self) -> Projections:
+        return self.wiring().projections
 
     # Forgetting
 
@@ -224,7 +293,7 @@ class Store:
         self.wiring().eraser.readmit(subject, reason, actor)
 
     def erasures(self) -> list[Erasure]:
-        return forgetting.erasures(self.wiring().log.state())
+        return self.wiring().eraser.erasures()
 
     def finish_erasures(self) -> list[int]:
         """Finish the erasures that were interrupted, and return their positions."""
@@ -344,4 +413,6 @@ class Store:
                 self._serving.stop()
                 self._serving = None
             tenant = self._wire(create=self._vanished())
-            return tenant.reconciler.run(actor, accept_lost_keys=accept_lost_keys, progress=progress)
+            with closing(tenant.projections):
+                tenant.projections.discard_abandoned()
+                return tenant.reconciler.run(actor, accept_lost_keys=accept_lost_keys, progress=progress)

@@ -3,36 +3,50 @@
 import logging
 import threading
 from datetime import timedelta
+from functools import cached_property
 
+from cenotaph.application import Application
 from cenotaph.audit.notary import Notary
 from cenotaph.errors import AccessDeniedError, CenotaphError, RestoredError
 from cenotaph.home import Home
 from cenotaph.log import names
 from cenotaph.log.batch import Batch
+from cenotaph.log.feed import Feed
 from cenotaph.log.log import Log
 from cenotaph.log.writer import Writer
 from cenotaph.privacy.forgetting import Eraser
 from cenotaph.privacy.ledger import Ledger
 from cenotaph.privacy.recovery import Reconciler, require_current
 from cenotaph.privacy.removing import Remover
+from cenotaph.projections.manager import Projections
 from cenotaph.proofs.control import Signer, Signers
 
 logger = logging.getLogger("cenotaph")
 
 
 class Tenant:
-    def __init__(self, home: Home, log: Log) -> None:
+    def __init__(self, home: Home, log: Log, application: Application) -> None:
         settings, days = home.settings, home.settings.backup_retention_days
         self.log, self.writer = log, Writer(log)
         self.ledger = Ledger(home.ledger, log.tenant)
         self.notary = Notary(log, settings.witnesses, settings.timestamp_url)
-        remover = Remover(log, self.writer, self.ledger, None if days is None else timedelta(days=days))
+        self._application = application
+        self.projections = Projections(
+            log, lambda: self.feed, self.writer, lambda: application.projections, self._finish_erasures
+        )
+        remover = Remover(
+            log, self.writer, self.ledger, self.projections, None if days is None else timedelta(days=days)
+        )
         self.eraser = Eraser(log, self.writer, remover, self.notary, self.ledger)
         self.reconciler = Reconciler(log, self.writer, remover, self.notary, self.ledger)
         self._interval = settings.checkpoint_seconds
         self._stopping = threading.Event()
         self._keeper = threading.Thread(target=self._keep, name="cenotaph-upkeep", daemon=True)
         self._checkpointed = 0
+
+    @cached_property
+    def feed(self) -> Feed:
+        return Feed(self.log, self._application.registry)
 
     def start(self) -> None:
         """Serve only a store that is current, and go on checking that it is."""
@@ -44,6 +58,7 @@ class Tenant:
         if self._keeper.is_alive():
             self._keeper.join()
             self._upkeep(closing=True)
+        self.projections.close()
 
     def _keep(self) -> None:
         while not self._stopping.wait(self._interval):
@@ -58,7 +73,7 @@ class Tenant:
             if written > self._checkpointed:
                 self.notary.checkpoint()
                 self._checkpointed = written
-            if written and self.log.state().pending_removals():
+            if written:
                 self._finish_erasures()
         except CenotaphError as error:
             if isinstance(error, RestoredError):
@@ -67,7 +82,8 @@ class Tenant:
 
     def _finish_erasures(self) -> None:
         try:
-            self.eraser.finish()
+            if self.log.state().pending_removals():
+                self.eraser.finish()
         except AccessDeniedError:
             logger.info("an erasure is open, and this process may not finish it")
 

@@ -18,6 +18,7 @@ FAILED, BAD_INPUT, NOT_DONE, UNAVAILABLE, NOT_FOUND = 1, 2, 3, 4, 5
 _EXIT_CODES: dict[type[Exception], int] = {
     errors.InputError: BAD_INPUT,
     errors.FormatError: BAD_INPUT,
+    errors.SchemaError: BAD_INPUT,
     errors.UnavailableError: UNAVAILABLE,
     errors.NotFoundError: NOT_FOUND,
 }

@@ -2,7 +2,9 @@
 
 import json
 import sys
+from contextlib import suppress
 from datetime import UTC, datetime
+from itertools import islice
 from typing import TYPE_CHECKING, Any, BinaryIO
 
 import click
@@ -14,6 +16,7 @@ from cenotaph.errors import InputError, NotFoundError
 
 if TYPE_CHECKING:
     from cenotaph.log.events import Event
+    from cenotaph.store import Store
 
 purpose_option = click.option(
     "--purpose", default="default", metavar="CODE", help="Why the data is kept. Each purpose has its own key."
@@ -31,6 +34,7 @@ purpose_option = click.option(
 @click.option("--correlation-id", metavar="ID", help="What larger piece of work it belongs to.")
 @click.option("--causation-id", metavar="ID", help="The id of the event that caused it.")
 @click.option("--actor", metavar="NAME", help="Who did it.")
+@click.option("--schema-version", type=int, metavar="N", help="[default: 1, or today's for a registered type]")
 @click.option("--source", metavar="CODE", help="Which program recorded it.")
 @json_option
 @click.pass_obj
@@ -75,7 +79,7 @@ def append(
 
 @click.command("import")
 @click.argument("file", type=click.File("rb"))
-@click.option("--format", metavar="chat|events", help="By default, whichever the first record looks like.")
+@click.option("--format", metavar="chat|events|esaa", help="By default, whichever the first record looks like.")
 @click.option("--subject-field", metavar="PATH", help="Where each record names its subject, as in user.id.")
 @click.option("--subject", metavar="ID", help="Every record is about this person.")
 @click.option("--no-subject", is_flag=True, help="The records are about nobody.")
@@ -102,6 +106,8 @@ def import_(place: Place, /, file: BinaryIO, as_json: bool, **options: Any) -> N
             done = import_file(store, file, progress=progress, **options)
     if done.subject_field and not options["subject_field"]:
         note(f"Took the subject from {done.subject_field}.")
+    if done.format == "esaa" and not (options["subject"] or done.subject_field or options["no_subject"]):
+        note("An ESAA log names no person, so its events are about nobody. Use --subject if that is wrong.")
     if as_json:
         output.json_lines([done])
         return
@@ -139,9 +145,13 @@ def _time(text: str) -> datetime:
 @click.option("--backwards", is_flag=True, help="Newest first.")
 @click.option("--limit", type=click.IntRange(0), metavar="N", help="At most N events.")
 @click.option("--control", is_flag=True, help="Include control records, such as tombstones.")
+@click.option("--raw", is_flag=True, help="As stored, without upcasting.")
+@click.option("--follow", "-f", is_flag=True, help="Go on with new events and tombstones as they come.")
 @json_option
 @click.pass_obj
-def read(place: Place, /, stream: str | None, kinds: tuple[str, ...], as_json: bool, **filters: Any) -> None:
+def read(
+    place: Place, /, stream: str | None, kinds: tuple[str, ...], follow: bool, as_json: bool, **filters: Any
+) -> None:
     """Show the events of one stream, or of the whole log.
 
     \b
@@ -149,9 +159,13 @@ def read(place: Place, /, stream: str | None, kinds: tuple[str, ...], as_json: b
       cenotaph read chat-1
       cenotaph read --subject ada@example.org --json
       cenotaph read --type ToolMessage --backwards --limit 20
+      cenotaph read --follow --json
     """
     with place.open(read_only=True) as store:
         filters["type"] = kinds or None
+        if follow:
+            _follow(store, stream, filters, as_json)
+            return
         if stream is not None and not store.version(stream):
             raise NotFoundError("there is no such stream")
         subject = filters["subject"]
@@ -162,6 +176,18 @@ def read(place: Place, /, stream: str | None, kinds: tuple[str, ...], as_json: b
             output.json_lines(event.to_dict() for event in events)
         else:
             output.table(("Position", "Time (UTC)", "Stream", "Version", "Type", "Data"), map(_row, events))
+
+
+def _follow(store: "Store", stream: str | None, filters: dict[str, Any], as_json: bool) -> None:
+    after, limit = filters.pop("after"), filters.pop("limit")
+    topics = {name: filters.pop(name) for name in ("subject", "type", "correlation_id")}
+    if clashing := [name for name, value in filters.items() if value not in (None, False)]:
+        raise InputError(f"--follow cannot go with --{clashing[0]}")
+    if stream and after:
+        after = next((event.position for event in store.read(stream, before=after + 1, backwards=True, raw=True)), 0)
+    with store.subscribe(after=after, stream=stream, **topics) as events, suppress(KeyboardInterrupt):
+        for event in islice(events, limit):
+            say(output.to_json(event.to_dict()) if as_json else "  ".join(map(str, _row(event))))
 
 
 def _row(event: "Event") -> tuple[object, ...]:

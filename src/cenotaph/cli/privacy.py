@@ -9,6 +9,7 @@ import click
 from cenotaph.cli import output
 from cenotaph.cli.common import (
     NEW_FILE,
+    NOT_DONE,
     NOT_FOUND,
     Place,
     by_option,
@@ -82,6 +83,8 @@ def forget(
                 note(f"No certificate was written to {file}. `cenotaph erasures` lists those that have one.")
     if done.status == "unknown_subject":
         sys.exit(NOT_FOUND)
+    if done.status == "pending":
+        sys.exit(NOT_DONE)
 
 
 def _scope(erasure: "Erasure") -> str:
@@ -93,7 +96,12 @@ def _scope(erasure: "Erasure") -> str:
 def _summary(erasure: "Erasure") -> str:
     return {
         "planned": f"This would erase {_scope(erasure)}. Nothing was changed.",
-        "pending": f"Erasure {erasure.position} is under way. Run this without --dry-run to finish it.",
+        "pending": f"Erasure {erasure.position} is recorded, and not complete. "
+        + (
+            f"It waits for: {', '.join(erasure.waiting_for)}."
+            if erasure.waiting_for
+            else "Run this again to finish it."
+        ),
         "completed": f"Erasure {erasure.position} completed: {_scope(erasure)} erased, and their keys destroyed.",
         "already_erased": "That subject was already erased.",
         "unknown_subject": "There is no such subject, and nothing was changed. Check the spelling and the tenant.",

@@ -9,7 +9,8 @@ from pathlib import Path
 from typing import BinaryIO, TextIO
 
 from cenotaph.errors import ConflictError, InputError, SubjectErasedError
-from cenotaph.importers.formats import FORMATS, Format
+from cenotaph.importers.esaa import Esaa
+from cenotaph.importers.formats import Chat, Events, Format
 from cenotaph.importers.source import records
 from cenotaph.importers.spool import Spool
 from cenotaph.importers.subjects import Subjects
@@ -18,6 +19,8 @@ from cenotaph.log.drafts import Append, Fingerprint
 from cenotaph.log.events import DEFAULT_PURPOSE
 from cenotaph.store import Store
 from cenotaph.tenant import Tenant
+
+FORMATS: dict[str, type[Format]] = {each.name: each for each in (Chat, Esaa, Events)}
 
 _CHUNK_EVENTS = 2000
 _CHUNK_BYTES = 8 * 2**20
@@ -60,6 +63,8 @@ def import_file(
     """
     if format is not None and format not in FORMATS:
         raise InputError(f"the format must be one of {', '.join(FORMATS)}")
+    # An ESAA log has no field for a person.
+    no_subject |= format == Esaa.name and subject is None and subject_field is None
     subjects, outcome = Subjects(subject_field, subject, no_subject), Imported(format)
     names.code(purpose, "purpose")
     with ExitStack() as stack:

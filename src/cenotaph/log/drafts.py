@@ -9,7 +9,7 @@ from uuid import UUID
 
 from cenotaph.errors import InputError
 from cenotaph.log import names, payload
-from cenotaph.log.events import NewEvent
+from cenotaph.log.events import Divisible, NewEvent
 from cenotaph.proofs.record import MAX_PARTS, NO_ID
 
 MAX_BATCH = 100_000
@@ -18,6 +18,9 @@ MAX_SUBJECTS = 1024
 ACTING = "$actor"
 GOVERNANCE = "$governance"
 """The purposes of the keys that hold an actor's name and the reasons given about a subject."""
+
+DERIVED = (" derived", "$derived")
+"""The holder of the key of snapshots. Subjects' identifiers are trimmed, so none can be this one."""
 
 
 class Owner(NamedTuple):
@@ -119,9 +122,15 @@ def identifier(value: object, what: str) -> bytes | str:
 
 
 def draft(event: NewEvent) -> Draft:
+    version = 1 if event.schema_version is None else event.schema_version
+    if isinstance(event.data, Divisible):
+        if (event.type, version) != (event.data.event_name, event.data.event_version):
+            raise InputError("a model has a type and version of its own: append it as NewEvent.of(model, ...)")
+        owners, plaintexts = event.data.divide(event.subject, event.purpose, event.metadata)
+        return with_ids(event, form(event.type, version, event.actor, event.source, owners), plaintexts)
     subject = tuple(event.subject) if isinstance(event.subject, list | set) else event.subject
     try:
-        shared = _plain_form(event.type, event.schema_version, event.actor, event.source, subject, event.purpose)
+        shared = _plain_form(event.type, version, event.actor, event.source, subject, event.purpose)
     except TypeError:
         raise InputError("type, subject, purpose, actor and source must be strings") from None
     document = [event.data] if event.metadata is None else [event.data, event.metadata]

@@ -1,12 +1,13 @@
 """What callers hand to the log, and what they get back."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import KW_ONLY, dataclass
 from datetime import UTC, datetime, timedelta
-from typing import Any
-from uuid import UUID
+from typing import Any, ClassVar, Self, TypedDict, Unpack
+from uuid import UUID, uuid5
 
 import msgspec
+from msgspec.structs import replace
 
 from cenotaph.proofs.record import causation_in
 
@@ -40,6 +41,39 @@ class Lost(Unreadable):
     """The value's key went missing in a restore, and `reconcile` put that on the record. Nobody erased it."""
 
 
+class Divisible:
+    """Data that knows its type, and whose each of its fields is. `EventModel` is the one that users subclass."""
+
+    __slots__ = ()
+
+    event_name: ClassVar[str]
+    event_version: ClassVar[int]
+
+    def divide(self, subject: object, purpose: str, metadata: Any) -> tuple[Any, list[bytes]]:
+        """Return each part's owner, and each part's plaintext."""
+        raise NotImplementedError
+
+
+Types = str | type[Divisible] | Collection[str | type[Divisible]] | None
+
+
+def type_names(types: Types) -> frozenset[str] | None:
+    if types is None:
+        return None
+    several = [types] if isinstance(types, str | type) else types
+    return frozenset(getattr(each, "event_name", each) for each in several)
+
+
+class Envelope(TypedDict, total=False):
+    purpose: str
+    id: UUID | str | None
+    correlation_id: UUID | str | None
+    causation_id: UUID | str | None
+    actor: str | None
+    source: str | None
+    metadata: Any
+
+
 @dataclass(slots=True)
 class NewEvent:
     """An event to append. `subject` is who it is about: one person, several, or None for nobody."""
@@ -55,7 +89,13 @@ class NewEvent:
     actor: str | None = None
     source: str | None = None
     metadata: Any = None
-    schema_version: int = 1
+    schema_version: int | None = None
+    """By default 1, or today's for a type that the registry knows."""
+
+    @classmethod
+    def of(cls, model: Divisible, *, subject: str | Sequence[str] | None, **envelope: Unpack[Envelope]) -> Self:
+        """A typed event. `subject` is whom its fields are about, unless they say otherwise."""
+        return cls(model.event_name, model, subject=subject, schema_version=model.event_version, **envelope)
 
     def __repr__(self) -> str:
         return f"NewEvent({self.type!r}, ...)"
@@ -69,6 +109,11 @@ class Provenance(msgspec.Struct, frozen=True):
     actor: str | Unreadable | None
     subjects: tuple[str | Unreadable, ...]
     purposes: tuple[str, ...]
+    subject_numbers: tuple[int, ...]
+    # The rest is one event's own, and set by `recast`.
+    plain: tuple[Any] | None = None
+    filled: tuple[str, ...] = ()
+    index: int = 0
 
 
 class Event(msgspec.Struct, frozen=True):
@@ -95,7 +140,23 @@ class Event(msgspec.Struct, frozen=True):
 
     @property
     def id(self) -> UUID:
-        return UUID(bytes=self._id)
+        stored = UUID(bytes=self._id)
+        return uuid5(stored, str(self.index)) if self.index else stored
+
+    @property
+    def index(self) -> int:
+        """Its place among the events that one stored event was split into. They share position and version."""
+        return self._provenance.index
+
+    @property
+    def filled(self) -> tuple[str, ...]:
+        """The fields that were never recorded, and hold a default."""
+        return self._provenance.filled
+
+    @property
+    def subject_numbers(self) -> tuple[int, ...]:
+        """One for each of `subjects`. A number outlasts an erasure, and is what a tombstone cites."""
+        return self._provenance.subject_numbers
 
     @property
     def time(self) -> datetime:
@@ -126,10 +187,17 @@ class Event(msgspec.Struct, frozen=True):
     def purposes(self) -> tuple[str, ...]:
         return self._provenance.purposes
 
+    def recast(
+        self, kind: str, version: int, data: Any, plain: Any, filled: tuple[str, ...] = (), index: int = 0
+    ) -> "Event":
+        """This event as another type or version. `plain` is `data` as JSON values."""
+        own = replace(self._provenance, schema_version=version, plain=(plain,), filled=filled, index=index)
+        return replace(self, type=kind, data=data, _provenance=own)
+
     def to_dict(self) -> dict[str, Any]:
         """The event as JSON values. What cannot be read is None, and `erased` and `lost` say why."""
         unreadable: list[str] = []
-        data, metadata = self.data, self.metadata
+        (data,), metadata = self._provenance.plain or (self.data,), self.metadata
         if self._gaps:
             data, metadata = _blanked(data, "data", unreadable), _blanked(metadata, "metadata", unreadable)
         return {
@@ -149,6 +217,7 @@ class Event(msgspec.Struct, frozen=True):
             "erased": self.erased,
             "lost": any(isinstance(gap, Lost) for gap in self._gaps),
             "unreadable": unreadable,
+            "filled": self.filled,
             "data": data,
             "metadata": metadata,
         }

@@ -3,12 +3,13 @@
 import json
 import math
 from collections.abc import Sequence
+from datetime import datetime
 from typing import Any
 
 import msgspec
 
 from cenotaph.errors import InputError
-from cenotaph.log.events import Unreadable
+from cenotaph.log.events import Erased, Lost, Unreadable
 
 MAX_BYTES = 16 * 2**20
 MAX_DEPTH = 200
@@ -18,7 +19,7 @@ decode_plain = msgspec.json.Decoder().decode
 """The fast decoder. It refuses half a surrogate pair, which `decode` takes."""
 
 
-def encode(document: list[Any]) -> bytes:
+def encode(document: list[Any], limit: int = MAX_BYTES) -> bytes:
     # The fast encoder turns NaN into null and bytes or dates into text. Reading it back shows all of that.
     try:
         raw = _encode(document)
@@ -32,8 +33,8 @@ def encode(document: list[Any]) -> bytes:
         except ValueError:
             raise InputError("the payload holds an integer with too many digits") from None
         raw = text.encode("utf-8", "surrogatepass")
-    if len(raw) > MAX_BYTES:
-        raise InputError(f"the payload takes {len(raw):,} bytes, and the limit is {MAX_BYTES:,}")
+    if len(raw) > limit:
+        raise InputError(f"the payload takes {len(raw):,} bytes, and the limit is {limit:,}")
     return raw
 
 
@@ -64,6 +65,39 @@ def _check(value: Any, depth: int) -> None:
         raise InputError(f"the payload holds a {type(value).__name__}, which is not a JSON value")
 
 
+def take_gaps(value: Any) -> list[Any]:
+    """Split a value that may hold `Erased` into plain JSON and a list of what was where."""
+    gaps: list[Any] = []
+
+    def walk(item: Any, path: list[Any]) -> Any:
+        if isinstance(item, dict):
+            return {key: walk(each, [*path, key]) for key, each in item.items()}
+        if isinstance(item, list):
+            return [walk(each, [*path, at]) for at, each in enumerate(item)]
+        if isinstance(item, tuple):
+            raise InputError("the state holds a tuple, which a snapshot would give back as a list")
+        if isinstance(item, Unreadable):
+            gaps.append(
+                [path, [item.position, item.time and item.time.isoformat()] if isinstance(item, Erased) else None]
+            )
+            return None
+        return item
+
+    return [walk([value], []), gaps]
+
+
+def put_gaps(holder: list[Any], gaps: list[Any]) -> Any:
+    for path, erased in gaps:
+        _place(holder, path, Erased(erased[0], erased[1] and datetime.fromisoformat(erased[1])) if erased else Lost())
+    return holder[0]
+
+
+def _place(holder: Any, path: list[Any], value: Any) -> None:
+    for step in path[:-1]:
+        holder = holder[step]
+    holder[path[-1]] = value
+
+
 def assemble(parts: Sequence[bytes | Unreadable]) -> tuple[Any, Any]:
     """Return an event's data and metadata.
 
@@ -76,8 +110,5 @@ def assemble(parts: Sequence[bytes | Unreadable]) -> tuple[Any, Any]:
     for paths, part in zip(document[2] if len(document) > 2 else (), parts[1:], strict=True):
         values = [part] * len(paths) if isinstance(part, Unreadable) else decode(part)
         for path, value in zip(paths, values, strict=True):
-            holder = document
-            for step in path[:-1]:
-                holder = holder[step]
-            holder[path[-1]] = value
+            _place(document, path, value)
     return document[0], document[1] if len(document) > 1 else None

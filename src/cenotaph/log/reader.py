@@ -2,7 +2,8 @@
 
 import json
 from collections.abc import Collection, Iterator
-from itertools import chain, islice
+from itertools import islice
+from time import monotonic
 from typing import Any, NamedTuple
 from uuid import UUID
 
@@ -22,6 +23,12 @@ from cenotaph.proofs.control import Named, is_control
 from cenotaph.proofs.record import Layout, Record, decode_layout
 from cenotaph.storage.database import Rows
 
+LEASE_SECONDS = 0.02
+"""How long a page of decrypted events is handed out before the log is asked for new tombstones.
+
+An erasure waits this long before it completes, so that not even a half-read page outlives it.
+"""
+
 _FRAME = 4
 _HEADER, _NONCE, _SEALED = (
     slice(_FRAME, _FRAME + HEADER_SIZE),
@@ -39,8 +46,20 @@ class _Kind(NamedTuple):
 
 
 def read(log: Log, query: Query) -> Iterator[Event]:
-    events = chain.from_iterable(to_events(view, rows) for view, rows in select(log, query))
-    return events if query.limit is None else islice(events, query.limit)
+    return _read(log, query) if query.limit is None else islice(_read(log, query), query.limit)
+
+
+def _read(log: Log, query: Query) -> Iterator[Event]:
+    deadline = monotonic() + LEASE_SECONDS
+    for view, rows in select(log, query):
+        events = to_events(view, rows)
+        for at in range(len(events)):
+            if monotonic() > deadline:
+                deadline, before, view = monotonic() + LEASE_SECONDS, view.generation, log.view()
+                if view.generation != before:
+                    events[at:] = to_events(view, rows[at:])
+            yield events[at]
+        deadline = monotonic() + LEASE_SECONDS
 
 
 def to_events(view: View, rows: Rows) -> list[Event]:
@@ -114,6 +133,7 @@ def _learn(view: View, kinds: dict[tuple[str, bytes], int]) -> None:
                 actors[layout.actor],
                 (*about.values(),),
                 purposes,
+                (*about,),
             ),
             {},
         )

@@ -7,10 +7,10 @@ from typing import Literal
 from uuid import UUID
 
 from cenotaph.audit.notary import Notary
-from cenotaph.errors import CorruptError, InputError, NotFoundError, UnavailableError
+from cenotaph.errors import ConflictError, CorruptError, InputError, NotFoundError, UnavailableError
 from cenotaph.log import names
 from cenotaph.log.batch import Batch
-from cenotaph.log.drafts import GOVERNANCE
+from cenotaph.log.drafts import DERIVED, GOVERNANCE
 from cenotaph.log.events import moment
 from cenotaph.log.log import Log
 from cenotaph.log.state import State
@@ -43,29 +43,12 @@ class Erasure:
     intent: UUID | None = None
     """The id of the request."""
     time: datetime | None = None
-
-
-def _describe(state: State, tombstone: Record, status: Status) -> Erasure:
-    removal = state.body(tombstone, Removal)
-    return Erasure(
-        status,
-        removal.events,
-        len(removal.keys),
-        purposes=_purposes([key.purpose for key in state.keys(removal.keys).values()]),
-        position=tombstone.position,
-        intent=UUID(bytes=tombstone.causation) if tombstone.causation else None,
-        time=moment(tombstone.time),
-    )
+    waiting_for: tuple[str, ...] = ()
+    """The read models that have yet to apply a pending erasure."""
 
 
 def _purposes(purposes: list[str]) -> tuple[str, ...]:
     return tuple(sorted({purpose for purpose in purposes if not purpose.startswith("$")}))
-
-
-def erasures(state: State) -> list[Erasure]:
-    pending = {record.position for record in state.pending_removals()}
-    tombstones = state.records.scan(type=Removal.kind)
-    return [_describe(state, each, "pending" if each.position in pending else "completed") for each in tombstones]
 
 
 def _reason(reason: object) -> str:
@@ -82,6 +65,25 @@ class Eraser:
             remover,
             notary,
             ledger,
+        )
+
+    def erasures(self) -> list[Erasure]:
+        state = self._log.state()
+        return [self._describe(state, tombstone) for tombstone in state.records.scan(type=Removal.kind)]
+
+    def _describe(self, state: State, tombstone: Record) -> Erasure:
+        removal = state.body(tombstone, Removal)
+        topic = Topic.COMPLETED.of(tombstone.position)
+        done = bool(state.about([topic])[topic])
+        return Erasure(
+            "completed" if done else "pending",
+            removal.events,
+            len(removal.keys),
+            purposes=_purposes([key.purpose for key in state.keys(removal.keys).values()]),
+            position=tombstone.position,
+            intent=UUID(bytes=tombstone.causation) if tombstone.causation else None,
+            time=moment(tombstone.time),
+            waiting_for=() if done else self._remover.projections.behind(tombstone.position),
         )
 
     def finish(self) -> list[int]:
@@ -115,7 +117,7 @@ class Eraser:
         state = self._log.state()
         topic = Topic.LOOKUP_REMOVED.of(entry.id if entry else b"")
         for marked in state.about([topic])[topic]:
-            return _describe(state, marked.record, "pending") if dry_run else self._carry_out(marked.record)
+            return self._describe(state, marked.record) if dry_run else self._carry_out(marked.record)
         if entry:
             raise CorruptError(_UNSIGNED_MARKER)
         if not dry_run:
@@ -129,7 +131,7 @@ class Eraser:
             raise type(error)(
                 f"{error}. The tombstone is recorded, so nobody can read the subject: forget them again to finish"
             ) from None
-        return _describe(self._log.state(), tombstone, "completed")
+        return self._describe(self._log.state(), tombstone)
 
     def _bury(self, survey: Survey, reason: str, actor: str | None, batch: Batch) -> Record | None:
         view, chain, subject = batch.view, batch.chain, survey.subject
@@ -141,11 +143,12 @@ class Eraser:
         text = batch.text(Requested.kind, (holding.key,), reason)
         request = chain.control(Requested("forget", holding.subject), actor=by, text=text)
         fresh = [new.key for new in batch.new_keys.values() if new.subject == holding.subject]
+        derived = view.subject_keys([DERIVED[0]]).get(DERIVED[0], [])
         removal = Removal(
             "forget",
             survey.events,
             (holding.subject,),
-            (*(key.id for key in survey.keys), *fresh),
+            (*(key.id for key in (*survey.keys, *derived)), *fresh),
             tuple(sorted(survey.parts)),
             tuple(sorted(survey.lookups)),
         )
@@ -157,6 +160,8 @@ class Eraser:
         actor = None if actor is None else names.subject(actor, "actor")
         while not self._writer.commit(partial(self._admit, subject, reason, actor)):
             self.finish()
+            if self._log.view().entry("subject", subject) and self._log.state().pending_removals():
+                raise ConflictError("their erasure is still waiting for a read model: see `cenotaph erasures`")
         self._ledger.unmark(names.marker(self._log.view().tag("subject", subject)))
 
     def _admit(self, subject: str, reason: str, actor: str | None, batch: Batch) -> bool:

@@ -1,18 +1,23 @@
 """Carrying out tombstones. Every step is safe to repeat, so whoever runs next finishes what is open."""
 
+import time
 from collections.abc import Iterator
 from datetime import timedelta
 from functools import partial
+
+from msgspec.structs import replace
 
 from cenotaph.errors import CorruptError
 from cenotaph.log import names
 from cenotaph.log.batch import Batch
 from cenotaph.log.drafts import GOVERNANCE
 from cenotaph.log.log import Log
+from cenotaph.log.reader import LEASE_SECONDS
 from cenotaph.log.selection import sealed_under
 from cenotaph.log.state import State
 from cenotaph.log.writer import Writer
 from cenotaph.privacy.ledger import Ledger
+from cenotaph.projections.manager import Projections
 from cenotaph.proofs.control import Completion, Removal
 from cenotaph.proofs.record import Record, join_parts, split_parts
 from cenotaph.storage import tables
@@ -23,24 +28,33 @@ _PURGE_PASSES = 5
 class Remover:
     """It reads no subject's key, so a token that may only erase is enough."""
 
-    def __init__(self, log: Log, writer: Writer, ledger: Ledger, backup_retention: timedelta | None) -> None:
-        self._log, self._writer, self._ledger = log, writer, ledger
+    def __init__(
+        self, log: Log, writer: Writer, ledger: Ledger, projections: Projections, backup_retention: timedelta | None
+    ) -> None:
+        self._log, self._writer, self._ledger, self.projections = log, writer, ledger, projections
         self._backup_retention = backup_retention
 
     def finish_all(self) -> list[int]:
-        """Finish every open removal, and return their positions."""
+        """Take every open removal as far as it can go, and return the positions of those that completed."""
         state = self._log.state()
         pending = state.pending_removals()
-        for tombstone in pending:
+        finished: list[int] = []
+        unleased = time.monotonic() + LEASE_SECONDS
+        for turn, tombstone in enumerate(pending):
             # This checks the signature: a forged tombstone stops here, before any key is touched.
             removal = state.body(tombstone, Removal)
             self._ledger.record(state, tombstone, self._markers(removal))
-            absent = self._destroy(state, removal)
+            absent = tuple(sorted(self._destroy(state, removal)))
             checked = self._purge(tombstone, removal)
-            self._writer.commit(partial(self._complete, tombstone, removal, absent, checked))
+            passed = self.projections.pass_tombstone(tombstone.position)
+            if passed is not None and len(finished) == turn:
+                time.sleep(max(0, unleased - time.monotonic()))
+                completion = Completion(tombstone.position, checked, absent, read_models=passed)
+                self._writer.commit(partial(self._complete, tombstone, removal, completion))
+                finished.append(tombstone.position)
         if pending:
             self._log.records.database.scrub()
-        return [tombstone.position for tombstone in pending]
+        return finished
 
     def _markers(self, removal: Removal) -> list[bytes]:
         return [
@@ -73,7 +87,7 @@ class Remover:
         yield from sealed_under(self._log.records, removal.keys, 0, tombstone.position)
         yield list(self._log.records.with_ids({record for record, _ in removal.parts}).values())
 
-    def _complete(self, tombstone: Record, removal: Removal, absent: set[bytes], checked: int, batch: Batch) -> None:
+    def _complete(self, tombstone: Record, removal: Removal, completion: Completion, batch: Batch) -> None:
         chain, state = batch.chain, batch.view.state
         if tombstone.position not in (record.position for record in state.pending_removals()):
             return
@@ -81,8 +95,7 @@ class Remover:
         chain.writes.names_removed += [position for (position,) in unlisted]
         retention = self._backup_retention
         until = None if retention is None else chain.time + retention // timedelta(microseconds=1)
-        body = Completion(tombstone.position, checked, tuple(sorted(absent)), until)
-        chain.control(body, causation=tombstone.id)
+        chain.control(replace(completion, backups_until=until), causation=tombstone.id)
 
 
 def _remainder(record: Record, keys: set[bytes], parts: set[tuple[bytes, int]]) -> bytes:

@@ -95,6 +95,8 @@ class Completion(Body, frozen=True):
     absent: tuple[bytes, ...] = ()
     """Keys that the key store did not have, and so could not confirm as destroyed."""
     backups_until: int | None = None
+    read_models: tuple[str, ...] = ()
+    """The users' own tables that reported having applied the removal."""
 
 
 class Readmission(Body, frozen=True):

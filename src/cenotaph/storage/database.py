@@ -5,11 +5,13 @@ from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar, TypeVar, cast
 
 from sqlalchemy import ClauseElement, Dialect, Engine, Table
+from sqlalchemy.exc import DBAPIError
 
 from cenotaph.errors import CenotaphError, DatabaseUnavailableError, InputError
+from cenotaph.storage.annex import Annex
 
 Statement = tuple[Callable[..., ClauseElement], *tuple[Hashable, ...]]
 """A function that builds a statement, and its arguments. Each is built and compiled once."""
@@ -70,6 +72,21 @@ class Connection(ABC):
     def close(self) -> None: ...
 
 
+class Watch(ABC):
+    """One consumer's line to the database."""
+
+    @abstractmethod
+    def claim(self, name: str) -> bool:
+        """Take a name for as long as this is open, or its process lives. False: another has it."""
+
+    @abstractmethod
+    def wait(self, seconds: float) -> bool:
+        """Return True as soon as the tenant's log may have grown, and False if the time runs out."""
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+
 class Database(ABC):
     """Thread-safe. Driver errors never leave this package."""
 
@@ -93,12 +110,31 @@ class Database(ABC):
         """For migrations and other rare work."""
 
     @abstractmethod
+    def watch(self, tenant: int) -> Watch: ...
+
+    @abstractmethod
+    def annex(self, tenant: str, name: str) -> Annex:
+        """From the moment that this returns, `annexes` lists it."""
+
+    @abstractmethod
+    def annexes(self, tenant: str) -> list[str]: ...
+
+    @abstractmethod
     def unguarded(self, connection: Connection) -> AbstractContextManager[None]:
         """Lift the append-only triggers inside a transaction, for a restore."""
 
     @abstractmethod
     def scrub(self) -> None:
         """Drop what purged rows left behind, as far as the database allows without blocking anyone."""
+
+    @contextmanager
+    def translating(self) -> Iterator[None]:
+        try:
+            yield
+        except self.driver_error as error:
+            raise self.translate(error) from None
+        except DBAPIError as error:
+            raise self.translate(cast(Exception, error.orig)) from None
 
     def compiled(self, statement: Statement) -> tuple[str, dict[str, Any]]:
         found = self._statements.get(statement)
@@ -153,10 +189,8 @@ class Database(ABC):
             )
         with suppress(IndexError):
             return self._idle.pop()
-        try:
+        with self.translating():
             return self.connect()
-        except self.driver_error as error:
-            raise self.translate(error) from None
 
     def _release(self, connection: Connection) -> None:
         if len(self._idle) < _IDLE_CONNECTIONS and self._process is not None:

@@ -1,14 +1,15 @@
 """PostgreSQL through psycopg 3: prepared statements, binary values, COPY for batches."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache
+from hashlib import sha256
 from typing import Any
 
 import psycopg
 from psycopg import errors
 from psycopg.adapt import PyFormat
-from sqlalchemy import Engine, NullPool, Table, create_engine
+from sqlalchemy import ClauseElement, Engine, NullPool, Table, create_engine, text
 from sqlalchemy.dialects.postgresql.psycopg import dialect
 
 from cenotaph.errors import (
@@ -18,17 +19,21 @@ from cenotaph.errors import (
     DatabaseUnavailableError,
     InputError,
 )
-from cenotaph.storage.database import Connection, Database, Rows
+from cenotaph.storage.annex import Annex
+from cenotaph.storage.database import Connection, Database, Rows, Watch
 from cenotaph.storage.tables import events, marks, metadata
 
 _LOCK_SPACE = 0x43454E4F
+_LISTENERS = _LOCK_SPACE + 1
+_LONGEST_NAME = 63
 _DIALECT = dialect()  # type: ignore[no-untyped-call]
 
 # Every statement has an index made for it. Without statistics, as in a new database, a prepared plan would
 # otherwise settle on a scan. Commits must be durable whatever the server's default.
 _SESSION = """
 SET enable_seqscan = off; SET enable_bitmapscan = off; SET enable_sort = off; SET jit = off;
-SET enable_hashjoin = off; SET enable_mergejoin = off; SET enable_material = off; SET plan_cache_mode = force_generic_plan;
+SET enable_hashjoin = off; SET enable_mergejoin = off; SET enable_material = off;
+SET plan_cache_mode = force_generic_plan;
 SET lock_timeout = '60s'; SET default_transaction_isolation = 'read committed';
 SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'
 """
@@ -44,12 +49,19 @@ def _copy(table: Table) -> str:
     return f"COPY {table.name} FROM STDIN (FORMAT BINARY)"
 
 
+def _wake(tenant: str) -> str:
+    """NOTIFY makes all commits in a cluster take turns, so it is sent only while a listener holds its shared lock."""
+    notify = f"pg_notify('cenotaph_' || {tenant}, '')::text = ''"
+    return f"CASE WHEN pg_try_advisory_xact_lock({_LISTENERS}, {tenant}) THEN true ELSE {notify} END"
+
+
 # The lock is tried, not awaited: a writer that meets another falls back to a transaction. A head that has
 # moved on shows as a conflict on the primary key.
 _APPEND_ONE = f"""
 INSERT INTO events SELECT {", ".join(f"${n}::{kind}" for n, kind in enumerate(_types(events), 1))}
 FROM events WHERE tenant = $1::integer AND position = $2::bigint - 1 AND hash = ${len(events.columns) + 1}
-AND pg_try_advisory_xact_lock({_LOCK_SPACE}, $1::integer) ON CONFLICT DO NOTHING
+AND CASE WHEN pg_try_advisory_xact_lock({_LOCK_SPACE}, $1::integer) THEN {_wake("$1::integer")} ELSE false END
+ON CONFLICT DO NOTHING
 """
 
 
@@ -88,7 +100,7 @@ class _Connection(Connection):
         if lock is None:
             self.execute("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")
         else:
-            self.execute(f"BEGIN; SELECT pg_advisory_xact_lock({_LOCK_SPACE}, {lock:d})")
+            self.execute(f"BEGIN; SELECT pg_advisory_xact_lock({_LOCK_SPACE}, {lock:d}); SELECT {_wake(f'{lock:d}')}")
 
     def close(self) -> None:
         self._driver.close()
@@ -139,5 +151,61 @@ class Postgres(Database):
         for table in (events, marks):
             connection.execute(f"ALTER TABLE {table.name} ENABLE TRIGGER USER")
 
+    def watch(self, tenant: int) -> Watch:
+        with self.translating():
+            return _Watch(self, psycopg.connect(**self._options, autocommit=True), tenant)
+
+    def annex(self, tenant: str, name: str) -> Annex:
+        if len(place := f"{name}@{tenant}") > _LONGEST_NAME:
+            raise InputError(f"a read model's name and its tenant's must be under {_LONGEST_NAME} characters together")
+        schema = _DIALECT.identifier_preparer.quote(place)
+        lock = f"SELECT pg_advisory_xact_lock({_lock_number(place)})"
+        # Asking first spares an account the right to create schemas, where an administrator made this one.
+        if name not in self.annexes(tenant):
+            self.using(lambda connection: connection.execute(f"{lock}; CREATE SCHEMA IF NOT EXISTS {schema}"))
+        engine = create_engine(
+            "postgresql+psycopg://",
+            creator=lambda: psycopg.connect(**self._options),
+            hide_parameters=True,
+            pool_pre_ping=True,
+        )
+        enter = f"SET LOCAL search_path = {schema}"
+        return Annex(engine, [enter], [lock, enter], self.scrub, self.translating)
+
+    def annexes(self, tenant: str) -> list[str]:
+        places = (place.partition("@") for (place,) in self.read((_schemas,)))
+        return sorted(name for name, _, owner in places if owner == tenant)
+
     def scrub(self) -> None:
         """Dead rows are left to autovacuum: a vacuum costs as much as the table, not as the erasure."""
+
+
+def _schemas() -> ClauseElement:
+    return text("SELECT nspname FROM pg_namespace")
+
+
+def _lock_number(*what: object) -> int:
+    return int.from_bytes(sha256(repr(what).encode()).digest()[:7])
+
+
+class _Watch(Watch):
+    def __init__(self, database: Database, driver: psycopg.Connection[Any], tenant: int) -> None:
+        self._database, self._driver, self._tenant = database, driver, tenant
+        # The lock waits for a writer that has just found nobody listening, so its commit is not missed.
+        driver.execute(f"LISTEN cenotaph_{tenant:d}")
+        driver.execute(f"SELECT pg_advisory_lock_shared({_LISTENERS}, {tenant:d})")
+
+    def claim(self, name: str) -> bool:
+        with self._database.translating():
+            taken = self._driver.execute("SELECT pg_try_advisory_lock(%s)", [_lock_number(self._tenant, name)])
+            return taken.fetchall() == [(True,)]
+
+    def wait(self, seconds: float) -> bool:
+        with self._database.translating():
+            return bool(list(self._driver.notifies(timeout=seconds, stop_after=1)))
+
+    def close(self) -> None:
+        # The server would let go a moment after the connection closes, and a successor may be there sooner.
+        with suppress(psycopg.Error):
+            self._driver.execute("SELECT pg_advisory_unlock_all()")
+        self._driver.close()

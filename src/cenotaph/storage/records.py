@@ -1,6 +1,7 @@
 """One tenant's rows."""
 
-from collections.abc import Collection, Iterable, Iterator
+from bisect import bisect_left, bisect_right
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import islice
@@ -36,9 +37,12 @@ class Writes:
     names_removed: list[int] = field(default_factory=list)
     markers: list[bytes] = field(default_factory=list)
     markers_removed: list[bytes] = field(default_factory=list)
+    others: list[Callable[[Connection], None]] = field(default_factory=list)
 
     def beyond_events(self) -> bool:
-        return bool(self.marks or self.names or self.names_removed or self.markers or self.markers_removed)
+        return bool(
+            self.marks or self.names or self.names_removed or self.markers or self.markers_removed or self.others
+        )
 
 
 def _listed(values: list[Any]) -> dict[str, Any]:
@@ -56,6 +60,26 @@ class Records:
         run = connection.run if connection else self.database.read
         rows = run((statements.head,), tenant=self.tenant)
         return Head(*rows[0]) if rows else None
+
+    def size(self) -> int:
+        head = self.head()
+        return head.position if head else 0
+
+    def hash_at(self, position: int) -> bytes:
+        """Empty where there is no record."""
+        return b"".join(self.hashes(position - 1, position))
+
+    def version_at(self, stream: int, position: int) -> int:
+        """The version that a stream had when the log ended at `position`."""
+
+        def recorded_at(version: int) -> int:
+            rows, _ = self.page(version - 1, limit=1, payloads=False, stream=stream)
+            return int(rows[0][0])
+
+        latest = self.version(stream)
+        if not latest or recorded_at(latest) <= position:
+            return latest
+        return bisect_right(range(1, latest), position, key=recorded_at)
 
     def version(self, stream: int) -> int:
         rows = self.database.read((statements.version,), tenant=self.tenant, stream=stream)
@@ -138,13 +162,9 @@ class Records:
 
     def first_since(self, time: int) -> int:
         """The first position recorded at or after `time`. Recording time never goes back along the log."""
-        head = self.head()
-        low, high = 1, head.position + 1 if head else 1
-        while low < high:
-            middle = (low + high) // 2
-            found = self.among(tables.events, "position", [middle], "time")
-            low, high = (middle + 1, high) if found and found[0][0] < time else (low, middle)
-        return low
+        return 1 + bisect_left(
+            range(1, self.size() + 1), [(time,)], key=lambda at: self.among(tables.events, "position", [at], "time")
+        )
 
     def positions(self, name: str, value: Any, after: int, before: int, backwards: bool) -> list[int]:
         """One page of positions, from the index on a column of `events` or on the marks' `topic`."""
@@ -162,7 +182,15 @@ class Records:
         return [(*row[:width], None if row[width] is None else Record._make(row[width:])) for row in rows]
 
     def markers(self) -> list[bytes]:
-        return [row[0] for row in self.database.read((statements.markers,), tenant=self.tenant)]
+        return [row[0] for row in self.where(tables.forgotten, "marker")]
+
+    def type_versions(self) -> dict[tuple[str, int], int]:
+        """How many users' events there are of each type and schema version. This reads the whole log."""
+        rows = self.database.read((statements.type_versions,), tenant=self.tenant)
+        return {(kind, int.from_bytes(version)): count for kind, version, count in rows}
+
+    def where(self, table: Table, *wanted: str, **filters: Any) -> Rows:
+        return self.database.read((statements.where, table, wanted, tuple(filters)), tenant=self.tenant, **filters)
 
     def among(self, table: Table, name: str, values: Iterable[Any], *wanted: str) -> Rows:
         return self._listing((statements.among, table, name, wanted), values)
@@ -185,6 +213,12 @@ class Records:
     @contextmanager
     def locked(self) -> Iterator[Connection]:
         with self.database.transaction(self.tenant) as connection:
+            yield connection
+
+    @contextmanager
+    def aside(self) -> Iterator[Connection]:
+        """A transaction for what is not the log, which on PostgreSQL does not hold up appends."""
+        with self.database.transaction(-self.tenant) as connection:
             yield connection
 
     def write_onto(self, head: Head, writes: Writes) -> bool:
@@ -210,13 +244,22 @@ class Records:
         if writes.names:
             connection.insert(tables.names, [(tag, tenant, *entry) for tag, *entry in writes.names])
         self.add(connection, tables.forgotten, [{"marker": marker} for marker in writes.markers])
+        for other in writes.others:
+            other(connection)
 
     def add(self, connection: Connection, table: Table, rows: list[dict[str, Any]]) -> None:
         """Insert rows unless their keys are taken."""
         connection.run_many((statements.add, table), [{"tenant": self.tenant} | row for row in rows])
 
     def remove(self, connection: Connection, table: Table, name: str, values: Iterable[Any]) -> None:
-        connection.run_many((statements.delete, table, name), [{"tenant": self.tenant, "value": v} for v in values])
+        connection.run_many((statements.delete, table, (name,)), [{"tenant": self.tenant, name: v} for v in values])
+
+    def discard(self, connection: Connection, table: Table, **filters: Any) -> None:
+        connection.run((statements.delete, table, tuple(filters)), tenant=self.tenant, **filters)
+
+    def discard_snapshots(self, before: int) -> None:
+        with self.aside() as connection:
+            connection.run((statements.delete_snapshots,), tenant=self.tenant, before=before)
 
     def purge(self, changes: list[tuple[Record, bytes]]) -> None:
         """Cut each record's `parts` down to what is given, unless another purge has changed them since."""

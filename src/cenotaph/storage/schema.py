@@ -2,12 +2,10 @@
 
 import os
 from pathlib import Path
-from typing import Any
 
 from sqlalchemy import ClauseElement, column, func, select, table
-from sqlalchemy.exc import DBAPIError
 
-from cenotaph.errors import FormatError, InputError, NotFoundError
+from cenotaph.errors import CorruptError, FormatError, InputError, NotFoundError
 from cenotaph.proofs.record import FORMAT
 from cenotaph.storage import tables
 from cenotaph.storage.database import Database
@@ -56,9 +54,11 @@ def exists(database: Database) -> bool:
 
 def identify(database: Database) -> bytes:
     """Return the store's id, once its format is known to be one that this release reads."""
-    rows = database.read((_identity,)) if exists(database) else []
-    if not rows:
+    if not exists(database):
         raise NotFoundError("the database holds no Cenotaph store")
+    rows = database.read((_identity,))
+    if not rows:
+        raise CorruptError("the database was emptied: it has the tables and no store", 1)
     store, version, revision = rows[0]
     if version != FORMAT or revision != tables.REVISION:
         raise FormatError(
@@ -76,14 +76,10 @@ def create(database: Database, store: bytes | None = None) -> bytes:
     store = store or os.urandom(16)
     config = Config()
     config.set_main_option("script_location", "cenotaph.storage:migrations")
-    try:
-        with database.engine().begin() as connection:
-            config.attributes["connection"] = connection
-            command.upgrade(config, "head")
-            connection.execute(tables.store.insert().values(id=store, format=FORMAT))
-    except DBAPIError as error:
-        cause: Any = error.orig
-        raise database.translate(cause) from None
+    with database.translating(), database.engine().begin() as connection:
+        config.attributes["connection"] = connection
+        command.upgrade(config, "head")
+        connection.execute(tables.store.insert().values(id=store, format=FORMAT))
     return store
 
 

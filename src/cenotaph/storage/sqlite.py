@@ -1,15 +1,18 @@
 """SQLite: write-ahead log, and a full sync on every commit."""
 
 import sqlite3
+import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import cache
+from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
-from sqlalchemy import Engine, NullPool, Table, create_engine, event
+from sqlalchemy import Engine, NullPool, QueuePool, Table, create_engine, event
 from sqlalchemy.dialects.sqlite import dialect
 
+from cenotaph import files
 from cenotaph.errors import (
     AccessDeniedError,
     CenotaphError,
@@ -17,10 +20,12 @@ from cenotaph.errors import (
     DatabaseUnavailableError,
     NotFoundError,
 )
-from cenotaph.storage.database import Connection, Database, Rows
+from cenotaph.storage.annex import Annex
+from cenotaph.storage.database import Connection, Database, Rows, Watch
 from cenotaph.storage.tables import events
 
 _LOCK_WAIT_SECONDS = 60
+_POLL_SECONDS = 0.005
 
 # A head that has moved on breaks the primary key, and one that is gone leaves the tenant NULL.
 _APPEND_ONE = f"""
@@ -120,12 +125,66 @@ class SQLite(Database):
 
     def scrub(self) -> None:
         # An open reader makes this report busy. The old pages then go at a later WAL checkpoint.
+        with suppress(DatabaseUnavailableError), self.translating(), closing(self._open(wait=0.05)) as driver:
+            driver.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+
+    def watch(self, tenant: int) -> Watch:
+        with self.translating():
+            return _Watch(self, self._open(), tenant)
+
+    def annex(self, tenant: str, name: str) -> Annex:
+        file = self.path.parent / "read-models" / f"{name}@{tenant}.db"
+        # Closing any descriptor of a database drops this process's locks on it, so an existing one is not touched.
+        if not file.exists():
+            file.parent.mkdir(mode=0o700, exist_ok=True)
+            with suppress(FileExistsError):
+                file.touch(mode=0o600, exist_ok=False)
+        own = SQLite(file)
+
+        def scrub() -> None:
+            # `secure_delete` misses copies that were left when pages were split. A rewrite has none.
+            with own.translating(), closing(own._open()) as driver:
+                driver.execute("VACUUM")
+            own.scrub()
+
+        engine = create_engine("sqlite://", creator=own._open, poolclass=QueuePool, hide_parameters=True)
+        return Annex(engine, ["BEGIN"], ["BEGIN IMMEDIATE"], scrub, own.translating)
+
+    def annexes(self, tenant: str) -> list[str]:
+        return sorted(file.name.partition("@")[0] for file in self.path.parent.glob(f"read-models/*@{tenant}.db"))
+
+
+class _Watch(Watch):
+    """SQLite cannot call back, but says cheaply whether another connection has committed."""
+
+    def __init__(self, database: SQLite, driver: sqlite3.Connection, tenant: int) -> None:
+        self._database, self._driver, self._tenant = database, driver, tenant
+        self._held = ExitStack()
+        self._seen = self._version()
+
+    def _version(self) -> object:
+        with self._database.translating():
+            return self._driver.execute("PRAGMA data_version").fetchone()
+
+    def claim(self, name: str) -> bool:
+        lock = self._database.path.parent / "locks" / f"{self._tenant}-{sha256(name.encode()).hexdigest()[:32]}"
+        lock.parent.mkdir(exist_ok=True)
+        lock.touch()
         try:
-            driver = self._open(wait=0.05)
-            try:
-                driver.execute("PRAGMA wal_checkpoint(TRUNCATE)")
-            finally:
-                driver.close()
-        except sqlite3.Error as error:
-            if not isinstance(self.translate(error), DatabaseUnavailableError):
-                raise self.translate(error) from None
+            self._held.enter_context(files.locked(lock, wait=False))
+        except BlockingIOError:
+            return False
+        return True
+
+    def wait(self, seconds: float) -> bool:
+        deadline = time.monotonic() + seconds
+        while (version := self._version()) == self._seen:
+            if time.monotonic() >= deadline:
+                return False
+            time.sleep(_POLL_SECONDS)
+        self._seen = version
+        return True
+
+    def close(self) -> None:
+        self._held.close()
+        self._driver.close()

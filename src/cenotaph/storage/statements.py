@@ -17,18 +17,23 @@ from sqlalchemy import (
 )
 
 from cenotaph.proofs.record import PLAIN_CONTROL, SIGNED_CONTROL
-from cenotaph.storage.tables import checkpoints, events, forgotten, marks
+from cenotaph.storage.tables import checkpoints, events, marks, snapshots
 
 INLINE_BYTES = 32_768
 """Larger payloads are left out of a page and fetched one by one, which bounds a page's memory."""
 
 _COLUMNS = list(events.columns)[1:]
 _ONE: ColumnElement[int] = literal_column("1")
+_USERS = text(f"stream NOT IN ({PLAIN_CONTROL}, {SIGNED_CONTROL})")
 _OTHER = events.alias("other")
 
 
 def _mine(table: Table) -> ColumnElement[bool]:
     return table.c.tenant == bindparam("tenant")
+
+
+def _matching(table: Table, filters: tuple[str, ...]) -> list[ColumnElement[bool]]:
+    return [table.c[name] == bindparam(name) for name in ("tenant", *filters)]
 
 
 def _among(table: Table, name: str, count: int) -> ColumnElement[bool]:
@@ -75,11 +80,11 @@ def page(
         parts if payloads else text("0"),
         *(_COLUMNS[10:] if whole else [generation().scalar_subquery()]),
     )
-    query = query.where(_mine(events), *(events.c[name] == bindparam(name) for name in filters))
+    query = query.where(*_matching(events, filters))
     if listed:
         query = query.where(_among(events, listed, count))
     if users_only:
-        query = query.where(text(f"stream NOT IN ({PLAIN_CONTROL}, {SIGNED_CONTROL})"))
+        query = query.where(_USERS)
     return _range(query, events.c.version if "stream" in filters else events.c.position, backwards)
 
 
@@ -112,8 +117,7 @@ def between(table: Table, name: str, wanted: tuple[str, ...]) -> ClauseElement:
 
 
 def count(table: Table, filters: tuple[str, ...]) -> ClauseElement:
-    query = select(func.count()).select_from(table).where(_mine(table))
-    return query.where(*(table.c[name] == bindparam(name) for name in filters))
+    return select(func.count()).select_from(table).where(*_matching(table, filters))
 
 
 def add(table: Table) -> ClauseElement:
@@ -124,8 +128,22 @@ def _names(table: Table) -> str:
     return ", ".join(f":{column.name}" for column in table.columns)
 
 
-def delete(table: Table, name: str) -> ClauseElement:
-    return table.delete().where(_mine(table), table.c[name] == bindparam("value"))
+def where(table: Table, wanted: tuple[str, ...], filters: tuple[str, ...]) -> ClauseElement:
+    return select(*(table.c[name] for name in wanted)).where(*_matching(table, filters))
+
+
+def delete(table: Table, filters: tuple[str, ...]) -> ClauseElement:
+    return table.delete().where(*_matching(table, filters))
+
+
+def delete_snapshots() -> ClauseElement:
+    return snapshots.delete().where(_mine(snapshots), snapshots.c.position < bindparam("before"))
+
+
+def type_versions() -> ClauseElement:
+    version = func.substr(events.c.layout, text("2"), text("4"))
+    query = select(events.c.type, version, func.count()).where(_mine(events), _USERS)
+    return query.group_by(events.c.type, version)
 
 
 def purge() -> ClauseElement:
@@ -136,10 +154,6 @@ def purge() -> ClauseElement:
 def last_checkpoint() -> ClauseElement:
     query = select(checkpoints.c.note, checkpoints.c.timestamp).where(_mine(checkpoints))
     return query.order_by(checkpoints.c.size.desc()).limit(_ONE)
-
-
-def markers() -> ClauseElement:
-    return select(forgotten.c.marker).where(_mine(forgotten))
 
 
 def everything(table: Table) -> ClauseElement:

@@ -89,6 +89,32 @@ nodes = Table(
     sqlite_with_rowid=False,
 )
 
+cursors = Table(
+    "cursors",
+    metadata,
+    _tenant(),
+    Column("name", Text, primary_key=True),
+    *_required(position=BigInteger, hash=LargeBinary),
+)
+
+parked = Table(
+    "parked",
+    metadata,
+    _tenant(),
+    Column("name", Text, primary_key=True),
+    Column("position", BigInteger, primary_key=True, autoincrement=False),
+    *_required(error=Text),
+)
+
+snapshots = Table(
+    "snapshots",
+    metadata,
+    _tenant(),
+    Column("name", Text, primary_key=True),
+    Column("stream", BigInteger, primary_key=True, autoincrement=False),
+    *_required(position=BigInteger, fingerprint=LargeBinary, key_id=LargeBinary, sealed=LargeBinary),
+)
+
 checkpoints = Table(
     "checkpoints",
     metadata,

@@ -13,7 +13,7 @@ _FIXED = "tenant position stream version time id type correlation layout detail 
 _REFUSAL = "records are append-only: only a sealed part can be removed"
 
 
-def _table(name: str, key: str, optional: str = "", *, rowid: bool = True, **columns: Any) -> None:
+def _table(name: str, key: str, optional: str = "", /, *, rowid: bool = True, **columns: Any) -> None:
     op.create_table(
         name,
         *(
@@ -64,6 +64,19 @@ def upgrade() -> None:
     _table("forgotten", "marker tenant", rowid=False, marker=_BYTES, tenant=_INT)
     _table("nodes", "node tenant", rowid=False, node=_BIG, tenant=_INT, hash=_BYTES)
     _table("checkpoints", "tenant size", "timestamp", tenant=_INT, size=_BIG, note=_TEXT, timestamp=_BYTES)
+    _table("cursors", "tenant name", tenant=_INT, name=_TEXT, position=_BIG, hash=_BYTES)
+    _table("parked", "tenant name position", tenant=_INT, name=_TEXT, position=_BIG, error=_TEXT)
+    _table(
+        "snapshots",
+        "tenant name stream",
+        tenant=_INT,
+        name=_TEXT,
+        stream=_BIG,
+        position=_BIG,
+        fingerprint=_BYTES,
+        key_id=_BYTES,
+        sealed=_BYTES,
+    )
     if op.get_bind().dialect.name == "sqlite":
         _sqlite_guards()
     else:

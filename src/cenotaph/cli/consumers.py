@@ -1,0 +1,138 @@
+"""Commands about what reads the log: projections and subscriptions."""
+
+import sys
+
+import click
+
+from cenotaph.cli import output
+from cenotaph.cli.common import FAILED, Place, confirm, json_option, yes_option
+from cenotaph.cli.output import note, say
+
+
+@click.group()
+def projection() -> None:
+    """List, rebuild, verify and drop the projections that the settings name.
+
+    \b
+    Example:
+      cenotaph projection verify
+    """
+
+
+@projection.command("list")
+@json_option
+@click.pass_obj
+def list_(place: Place, as_json: bool) -> None:
+    """Show each projection, and whether an erasure is waiting for it.
+
+    \b
+    Example:
+      cenotaph projection list
+    """
+    with place.open(read_only=True) as store:
+        found = list(store.projections.describe())
+    if as_json:
+        output.json_lines(found)
+        return
+    rows = (
+        (
+            each.name,
+            each.kind,
+            each.version or "no code here",
+            each.position or "-",
+            "an erasure waits for it" * each.holding_up,
+        )
+        for each in found
+    )
+    output.table(("Name", "Kind", "Version", "Position", "Note"), rows)
+
+
+@projection.command()
+@click.argument("names", nargs=-1)
+@click.pass_obj
+def rebuild(place: Place, names: tuple[str, ...]) -> None:
+    """Replay projections from the start: those named, or all.
+
+    \b
+    Example:
+      cenotaph projection rebuild orders
+    """
+    with place.open() as store:
+        store.unlock()
+        for name in names or store.projections.names():
+            with output.progress(f"Rebuilding {name}"):
+                store.projections.get(name).rebuild()
+            say(f"Rebuilt {name}.")
+
+
+@projection.command()
+@click.argument("names", nargs=-1)
+@json_option
+@click.pass_obj
+def verify(place: Place, names: tuple[str, ...], as_json: bool) -> None:
+    """Replay projections, and compare a hash of the result with one of the state that they keep.
+
+    \b
+    Example:
+      cenotaph projection verify orders
+    """
+    import msgspec
+
+    with place.open() as store:
+        store.unlock()
+        with output.progress("Replaying"):
+            results = [store.projections.get(name).verify() for name in names or store.projections.names()]
+    if not results:
+        note("The settings name no projection.")
+    for each in results:
+        if as_json:
+            output.json_lines([{"ok": each.matches, **msgspec.to_builtins(each)}])
+        elif each.matches:
+            say(f"OK: {each.name} at position {each.position:,} has the hash {each.kept}.")
+        else:
+            say(f"FAILED: {each.name} has the hash {each.kept}, and a replay gives {each.replayed}. Rebuild it.")
+    if not all(each.matches for each in results):
+        sys.exit(FAILED)
+
+
+@projection.command()
+@click.argument("name")
+@yes_option
+@click.pass_obj
+def drop(place: Place, name: str, yes: bool) -> None:
+    """Delete a retired projection's tables or snapshots, so that erasures stop waiting for it.
+
+    \b
+    Example:
+      cenotaph projection drop orders
+    """
+    if not yes:
+        confirm(f"Delete the state of {output.inert(name)}?")
+    with place.open() as store:
+        store.projections.drop(name)
+    say(f"Dropped {name}.")
+
+
+@click.command()
+@json_option
+@click.pass_obj
+def subscriptions(place: Place, as_json: bool) -> None:
+    """List the named subscriptions, how far behind they are, and what they have parked.
+
+    \b
+    Example:
+      cenotaph subscriptions --json
+    """
+    with place.open(read_only=True) as store:
+        found = store.subscriptions()
+    if as_json:
+        output.json_lines(found)
+        return
+    rows = (
+        (each.name, each.position, each.behind, ", ".join(f"{one.position} ({one.error})" for one in each.parked))
+        for each in found
+    )
+    output.table(("Name", "Position", "Behind", "Parked"), rows)
+
+
+COMMANDS = (projection, subscriptions)

@@ -1,0 +1,1 @@
+"""State derived from the log, which forgets when the log does."""

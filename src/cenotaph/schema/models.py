@@ -1,0 +1,166 @@
+"""Event models: into sealed parts when written, and back, erased fields and all, when read."""
+
+from collections import defaultdict
+from functools import cache
+from typing import Any, ClassVar, NamedTuple, TypeVar, get_args
+
+from pydantic import BaseModel, ConfigDict, TypeAdapter, ValidationError
+from pydantic_core import PydanticSerializationError
+
+from cenotaph.errors import InputError, SchemaError
+from cenotaph.log import names, payload
+from cenotaph.log.drafts import Owner, owner
+from cenotaph.log.events import Divisible, Unreadable
+from cenotaph.schema.fields import Spec, annotations, flatten, is_model, specs
+from cenotaph.schema.steps import Path, first_gap
+
+M = TypeVar("M", bound=BaseModel)
+
+
+class EventModel(BaseModel, Divisible):
+    """The data of one type of event: `class Paid(EventModel, name="Paid", version=2)`.
+
+    The log stores the name and the version, so the class can be moved or renamed.
+    """
+
+    model_config = ConfigDict(extra="forbid", frozen=True, hide_input_in_errors=True, ser_json_inf_nan="constants")
+
+    event_name: ClassVar[str]
+    event_version: ClassVar[int]
+
+    def __init_subclass__(cls, *, name: str | None = None, version: int = 1, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if type(version) is not int or version < 1:
+            raise SchemaError(f"the version of {cls.__name__} must be a positive integer")
+        cls.event_name, cls.event_version = names.code(name or cls.__name__, "type"), version
+
+    def divide(self, subject: object, purpose: str, metadata: Any) -> tuple[tuple[Owner, ...], list[bytes]]:
+        name = type(self).__name__
+        try:
+            plain = self.model_dump(mode="json", by_alias=False, round_trip=True, warnings="error")
+            same = validate(type(self), plain) == self
+        except (PydanticSerializationError, ValidationError, UnicodeError):
+            plain, same = None, False
+        if not same:
+            payload.encode([plain])  # This names NaN, which is never equal to itself.
+            raise InputError(f"this {name} would not read back as it is: a field is erased, hidden, or not JSON")
+        whole = owner(subject, purpose)
+        cutter = _Cutter(whole)
+        document = [cutter.model(self, plain, (0,), _Scope(whole, public=False)), None]
+        if metadata is not None:
+            document[1] = cutter.leaf(metadata, (1,), _Scope(whole, public=False))
+        parts = cutter.parts
+        skeleton = [*document, [[list(path) for path, _ in slots] for slots in parts.values()]]
+        plaintexts = [skeleton, *([value for _, value in slots] for slots in parts.values())]
+        return (Owner((), whole.purpose), *parts), list(map(payload.encode, plaintexts))
+
+
+class _Scope(NamedTuple):
+    owner: Owner
+    public: bool
+
+
+class _Cutter:
+    """Takes the personal values out of a dumped model, leaving a skeleton."""
+
+    def __init__(self, whole: Owner) -> None:
+        self.parts: defaultdict[Owner, list[tuple[Path, Any]]] = defaultdict(list)
+        if whole.subjects:
+            # Even with no field of theirs, the event is about them, and its stream's name goes with them.
+            self.parts[whole] = []
+
+    def leaf(self, plain: Any, path: Path, scope: _Scope) -> Any:
+        if scope.public or not scope.owner.subjects:
+            return plain
+        self.parts[scope.owner].append((path, plain))
+        return None
+
+    def model(self, model: BaseModel, plain: Any, path: Path, scope: _Scope) -> dict[str, Any]:
+        fields = specs(type(model))
+        if not isinstance(plain, dict) or plain.keys() != fields.keys():
+            raise SchemaError(f"{type(model).__name__} must be serialised as its fields, no more and no fewer")
+        scope = _under(scope, [plain[name] for name, spec in fields.items() if spec.identifies])
+        return {
+            name: self._value(
+                getattr(model, name), plain[name], spec, (*path, name), _under(scope, [plain.get(spec.subject)])
+            )
+            for name, spec in fields.items()
+        }
+
+    def _value(self, value: Any, plain: Any, spec: Spec, path: Path, scope: _Scope) -> Any:
+        if spec.identifies:
+            scope = _under(scope, [plain])
+        if spec.public is not None:
+            scope = _Scope(Owner(scope.owner.subjects, spec.purpose or scope.owner.purpose), spec.public)
+        if isinstance(value, spec.models):
+            return self.model(value, plain, path, scope)
+        if spec.item and isinstance(value, list | tuple):
+            pairs = enumerate(zip(value, plain, strict=True))
+            return [self._value(item, dumped, spec.item, (*path, at), scope) for at, (item, dumped) in pairs]
+        return self.leaf(plain, path, scope)
+
+
+def _under(scope: _Scope, identifiers: list[Any]) -> _Scope:
+    """The scope of data about these people. With nobody named, that of what encloses it."""
+    flat = [each for value in identifiers for each in (value if isinstance(value, list) else [value])]
+    people = [str(each) if type(each) is int else each for each in flat if each is not None]
+    return _Scope(owner(people, scope.owner.purpose), public=False) if people else scope
+
+
+def validate(model: type[M], plain: Any) -> M:
+    return model.model_validate(plain, strict=False, by_alias=False, by_name=True)
+
+
+def explain(error: ValidationError) -> str:
+    """Where validation failed and how, without the values, or the keys of dicts below the top."""
+    return "; ".join(f"{each['loc'][0] if each['loc'] else 'the data'}: {each['type']}" for each in error.errors()[:5])
+
+
+def revive(annotation: Any, plain: Any) -> Any:
+    """Validate what can be read, and keep what cannot. A model with a gap in it skips its own validators."""
+    if isinstance(plain, Unreadable):
+        return plain
+    if not first_gap(plain):
+        return _adapter(annotation).validate_python(plain, strict=False, by_alias=False, by_name=True)
+    failure = None
+    for kind in flatten(annotation)[0]:
+        origin = getattr(kind, "__origin__", None)
+        try:
+            if is_model(kind) and isinstance(plain, dict) and _fits(kind, plain):
+                fields = annotations(kind)
+                return kind.model_construct(**{name: revive(fields[name], item) for name, item in plain.items()})
+            if origin in (list, tuple) and isinstance(plain, list):
+                return origin(revive(get_args(kind)[0], item) for item in plain)
+            if kind in (Any, dict, list) or origin is dict:
+                return plain
+        except (ValidationError, SchemaError) as error:
+            failure = error
+    raise failure or SchemaError("the fields are not the model's")
+
+
+def _fits(model: type[BaseModel], plain: dict[str, Any]) -> bool:
+    required = {name for name, field in model.model_fields.items() if field.is_required()}
+    return required <= plain.keys() <= model.model_fields.keys()
+
+
+def _adapter(annotation: Any) -> TypeAdapter[Any]:
+    try:
+        return _cached_adapter(annotation)
+    except TypeError:  # Some annotations cannot be hashed.
+        return TypeAdapter(annotation)
+
+
+_cached_adapter = cache(TypeAdapter)
+
+
+def defaulted(value: Any, path: Path = ()) -> list[Path]:
+    """The fields that a model's own defaults filled in."""
+    if isinstance(value, BaseModel):
+        return [
+            found
+            for name, item in value
+            for found in (defaulted(item, (*path, name)) if name in value.model_fields_set else [(*path, name)])
+        ]
+    if isinstance(value, list | tuple):
+        return [found for at, item in enumerate(value) for found in defaulted(item, (*path, at))]
+    return []

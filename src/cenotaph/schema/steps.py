@@ -1,0 +1,191 @@
+"""Upcasters. A step says which fields it reads and writes, so it needs no guard against erased ones."""
+
+import copy
+import inspect
+import tomllib
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
+from functools import cached_property
+from pathlib import Path as File
+from typing import Any, NamedTuple
+
+import msgspec
+
+from cenotaph.errors import InputError, SchemaError
+from cenotaph.log import names
+from cenotaph.log.events import Unreadable
+
+Path = tuple[str | int, ...]
+Version = tuple[str, int]
+"""A type's name and a schema version."""
+
+
+class Shaped(NamedTuple):
+    """An event's data on its way up."""
+
+    data: Any
+    filled: frozenset[Path] = frozenset()
+    """The fields that were made up on the way, and never recorded."""
+
+
+@dataclass(frozen=True)
+class Step:
+    """Turns one version of a type into the next, or into another type. Several from one version split it.
+
+    A field is named by a path such as `address.city` or `parties.*.name`. The changes apply in the order of
+    the attributes below.
+    """
+
+    type: str
+    version: int
+    _: KW_ONLY
+    to: str | None = None
+    to_version: int | None = None
+    """By default the next version, or 1 with `to`."""
+    each: str | None = None
+    """A list field: give one event for each item, with the item in the list's place."""
+    rename: Mapping[str, str] = field(default_factory=dict)
+    """A path, and its field's new name."""
+    compute: Mapping[Any, Callable[..., Any]] = field(default_factory=dict)
+    """A path or a tuple of paths, and a function whose parameters name the sibling fields that it needs.
+
+    If any of those is erased, so is the result, and the function is not called.
+    """
+    default: Mapping[str, Any] = field(default_factory=dict)
+    drop: Sequence[str] = ()
+    keep: Sequence[str] | None = None
+    """The only top-level fields to pass on."""
+
+    def __post_init__(self) -> None:
+        for name, version in (self.source, self.target):
+            names.code(name, "type")
+            if type(version) is not int or version < 1:
+                raise SchemaError(f"a step from {self.type} has a version that is not a positive integer")
+        if isinstance(self.drop, str) or isinstance(self.keep, str):
+            raise SchemaError(f"drop and keep are lists of fields, in the step from {self.type} {self.version}")
+
+    @property
+    def source(self) -> Version:
+        return self.type, self.version
+
+    @property
+    def target(self) -> Version:
+        following = self.version + 1 if self.to in (None, self.type) else 1
+        return self.to or self.type, following if self.to_version is None else self.to_version
+
+    def apply(self, old: Shaped) -> Iterator[Shaped]:
+        """`old` is left as it is."""
+        if isinstance(old.data, Unreadable):
+            yield old
+            return
+        items = old.data[self.each] if self.each else None
+        variants = [{**old.data, self.each: item} for item in items] if isinstance(items, list) else [old.data]
+        for data in variants:
+            yield self._change(_copy(data), set(old.filled))
+
+    def _change(self, data: Any, filled: set[Path]) -> Shaped:
+        moves = [
+            (holder, at, name, new, holder.pop(name))
+            for path, new in self.rename.items()
+            for holder, at, name in _places(data, path)
+            if name in holder
+        ]
+        moved = {(*at, name): (*at, new) for _, at, name, new, _ in moves}
+        filled = {
+            next(((*to, *path[len(to) :]) for old, to in moved.items() if _within(path, old)), path) for path in filled
+        }
+        for holder, _, _, new, value in moves:
+            holder[new] = value
+        for targets, function, parameters in self._computations:
+            for holder, at, _ in _places(data, targets[0]):
+                _compute(holder, at, [target.rpartition(".")[2] for target in targets], function, parameters, filled)
+        for path, value in self.default.items():
+            for holder, at, name in _places(data, path):
+                if name not in holder:
+                    holder[name] = copy.deepcopy(value)
+                    filled.add((*at, name))
+        others = [] if self.keep is None else [(data, (), name) for name in data if name not in self.keep]
+        for holder, at, name in [*(place for path in self.drop for place in _places(data, path)), *others]:
+            holder.pop(name, None)
+            filled = {path for path in filled if not _within(path, (*at, name))}
+        return Shaped(data, frozenset(filled))
+
+    @cached_property
+    def _computations(self) -> list[tuple[tuple[str, ...], Callable[..., Any], list[str]]]:
+        return [
+            ((key,) if isinstance(key, str) else tuple(key), function, list(inspect.signature(function).parameters))
+            for key, function in self.compute.items()
+        ]
+
+
+def _compute(
+    holder: dict[str, Any], at: Path, targets: list[str], function: Any, parameters: list[str], filled: set[Path]
+) -> None:
+    given = {name: holder[name] for name in parameters if name in holder}
+    if gap := first_gap(given):
+        results = [gap] * len(targets)
+    else:
+        results = [function(**given)] if len(targets) == 1 else function(**given)
+    invented = not given or any(_within(path, (*at, name)) for name in given for path in filled)
+    for name, result in zip(targets, results, strict=True):
+        holder[name] = result
+        (filled.add if invented else filled.discard)((*at, name))
+
+
+def first_gap(value: Any) -> Unreadable | None:
+    items = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
+    return value if isinstance(value, Unreadable) else next(filter(None, map(first_gap, items)), None)
+
+
+def _copy(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _copy(item) for key, item in value.items()}
+    return list(map(_copy, value)) if isinstance(value, list) else value
+
+
+def _within(path: Path, outer: Path) -> bool:
+    return path[: len(outer)] == outer
+
+
+def _places(data: Any, path: str) -> list[tuple[dict[str, Any], Path, str]]:
+    """Each object in which the path ends, its own path, and the field's name. Absent or erased ones are passed."""
+    *steps, name = path.split(".")
+    found: list[tuple[Any, Path]] = [(data, ())]
+    for step in steps:
+        if step == "*":
+            found = [(item, (*at, n)) for each, at in found if isinstance(each, list) for n, item in enumerate(each)]
+        else:
+            found = [(each[step], (*at, step)) for each, at in found if isinstance(each, dict) and step in each]
+    return [(holder, at, name) for holder, at in found if isinstance(holder, dict)]
+
+
+class _Declared(msgspec.Struct, forbid_unknown_fields=True):
+    type: str
+    version: int
+    to: str | None = None
+    to_version: int | None = None
+    each: str | None = None
+    rename: dict[str, str] = {}
+    default: dict[str, Any] = {}
+    default_null: list[str] = []
+    drop: list[str] = []
+    keep: list[str] | None = None
+
+
+class _StepFile(msgspec.Struct, forbid_unknown_fields=True):
+    step: list[_Declared] = []
+
+
+def load_steps(file: str | File) -> list[Step]:
+    """Read steps from a TOML file of `[[step]]` tables, whose keys are those of `Step` but for `compute`."""
+    try:
+        declared = msgspec.convert(tomllib.loads(File(file).read_text("utf-8-sig")), _StepFile).step
+    except (OSError, ValueError, msgspec.ValidationError) as error:
+        raise InputError(f"{file} cannot be used: {error}") from None
+    steps = []
+    for each in declared:
+        options = msgspec.structs.asdict(each)
+        # TOML has dates and no null. JSON has the reverse.
+        options["default"] = msgspec.to_builtins(each.default) | dict.fromkeys(options.pop("default_null"))
+        steps.append(Step(**options))
+    return steps
