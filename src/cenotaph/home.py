@@ -7,7 +7,7 @@ from collections.abc import Callable
 from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Annotated, Literal, Self
-from urllib.parse import urlsplit
+from urllib.parse import unquote, urlsplit
 
 import msgspec
 
@@ -49,7 +49,9 @@ def without_secrets(url: str) -> str:
         return url
     parts = urlsplit(url)
     login, at, host = parts.netloc.rpartition("@")
-    options = "&".join(option for option in parts.query.split("&") if "password" not in option.partition("=")[0])
+    options = "&".join(
+        option for option in parts.query.split("&") if "password" not in unquote(option.partition("=")[0])
+    )
     query = f"?{options}" if options else ""
     return f"{parts.scheme}://{login.partition(':')[0]}{at}{host}{parts.path}{query}"
 
@@ -89,9 +91,9 @@ class Home:
             raise InputError("keys must be local or vault")
         path = Path(folder).absolute()
         with ExitStack() as undo:
-            if not path.exists():
-                path.mkdir(mode=0o700, parents=True, exist_ok=True)
-                undo.callback(_remove_if_empty, path)
+            for new in [each for each in (*reversed(path.parents), path) if not each.exists()]:
+                new.mkdir(mode=0o700 if new == path else 0o777, exist_ok=True)
+                undo.callback(_remove_if_empty, new)
             with files.locked(path), ExitStack() as made:
                 if (path / SETTINGS).exists():
                     raise InputError(f"there is a store at {path} already")

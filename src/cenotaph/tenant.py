@@ -3,7 +3,7 @@
 import logging
 import threading
 from datetime import timedelta
-from functools import cached_property
+from functools import cached_property, partial
 
 from cenotaph.application import Application
 from cenotaph.audit.notary import Notary
@@ -29,7 +29,9 @@ class Tenant:
         settings, days = home.settings, home.settings.backup_retention_days
         self.log, self.writer = log, Writer(log)
         self.ledger = Ledger(home.ledger, log.tenant)
-        self.notary = Notary(log, settings.witnesses, settings.timestamp_url)
+        self.notary = Notary(
+            log, settings.witnesses, settings.timestamp_url, guard=partial(require_current, log, self.ledger)
+        )
         self._application = application
         self.projections = Projections(
             log, lambda: self.feed, self.writer, lambda: application.projections, self._finish_erasures
@@ -68,11 +70,11 @@ class Tenant:
         """What is written is durable whatever happens here, so a failure is logged and not raised."""
         written = self.writer.written
         try:
-            if not closing or written > self._checkpointed:
-                require_current(self.log, self.ledger)
             if written > self._checkpointed:
                 self.notary.checkpoint()
                 self._checkpointed = written
+            elif not closing:
+                require_current(self.log, self.ledger)
             if written:
                 self._finish_erasures()
         except CenotaphError as error:

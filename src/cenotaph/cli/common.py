@@ -1,5 +1,6 @@
 """What the commands share: opening the store, common options, and errors as exit codes."""
 
+import io
 import os
 import sys
 from pathlib import Path
@@ -57,6 +58,12 @@ class Place(NamedTuple):
 
         return Store.open(self.home, tenant=self.tenant, read_only=read_only, passphrase=_ask_passphrase)
 
+    def open_to_write(self) -> "Store":
+        store = self.open()
+        if self.tenant not in store.tenants():
+            note(f"The tenant {self.tenant} is new. The others are: {', '.join(store.tenants())}.")
+        return store
+
     def database(self) -> str:
         from cenotaph.home import Home
 
@@ -88,6 +95,8 @@ def require_folder(file: Path) -> None:
 
 class Group(click.Group):
     def invoke(self, context: click.Context) -> Any:
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(errors="backslashreplace")
         try:
             result = super().invoke(context)
             sys.stdout.flush()

@@ -66,7 +66,7 @@ def append(
     except (ValueError, RecursionError) as error:
         cause = error if isinstance(error, json.JSONDecodeError) else "it is not UTF-8, or is beyond the limits"
         raise InputError(f"standard input is not one JSON value: {cause}") from None
-    with place.open() as store:
+    with place.open_to_write() as store:
         event = NewEvent(kind, data, subject=subjects or None, **envelope)
         done = store.append(stream, [event], expected_version=expected_version)
     if as_json:
@@ -100,7 +100,7 @@ def import_(place: Place, /, file: BinaryIO, as_json: bool, **options: Any) -> N
     """
     from cenotaph.importers import import_file
 
-    with place.open() as store:
+    with place.open_to_write() as store:
         store.unlock()
         with output.progress("Importing") as progress:
             done = import_file(store, file, progress=progress, **options)

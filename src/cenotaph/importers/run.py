@@ -11,7 +11,7 @@ from typing import BinaryIO, TextIO
 from cenotaph.errors import ConflictError, InputError, SubjectErasedError
 from cenotaph.importers.esaa import Esaa
 from cenotaph.importers.formats import Chat, Events, Format
-from cenotaph.importers.source import records
+from cenotaph.importers.source import records, where
 from cenotaph.importers.spool import Spool
 from cenotaph.importers.subjects import Subjects
 from cenotaph.log import names, payload
@@ -25,7 +25,7 @@ FORMATS: dict[str, type[Format]] = {each.name: each for each in (Chat, Esaa, Eve
 _CHUNK_EVENTS = 2000
 _CHUNK_BYTES = 8 * 2**20
 
-Chunk = list[tuple[int, Append]]
+Chunk = list[tuple[str, Append]]
 """Appends, each with the line that it came from."""
 
 
@@ -91,11 +91,11 @@ def import_file(
 
 
 @contextmanager
-def _at(line: int) -> Iterator[None]:
+def _at(line: str) -> Iterator[None]:
     try:
         yield
     except (InputError, ConflictError) as error:
-        raise InputError(f"line {line}: {error}") from None
+        raise InputError(f"{line}: {error}") from None
 
 
 def _convert(
@@ -105,9 +105,10 @@ def _convert(
     stream: str | None,
     purpose: str,
     ids: dict[object, bytes],
-) -> Iterator[tuple[int, Append]]:
+) -> Iterator[tuple[str, Append]]:
     reading: Format | None = None
-    for line, record in records(text):
+    for number, (start, record) in enumerate(records(text), 1):
+        line = where(start, number)
         with _at(line):
             if reading is None:
                 outcome.format = outcome.format or next((n for n, f in FORMATS.items() if f.recognises(record)), None)
@@ -124,7 +125,7 @@ def _convert(
         yield line, append
 
 
-def _chunks(appends: Iterator[tuple[int, Append]]) -> Iterator[Chunk]:
+def _chunks(appends: Iterator[tuple[str, Append]]) -> Iterator[Chunk]:
     chunk: Chunk = []
     events = size = 0
     for line, append in appends:

@@ -4,7 +4,7 @@ import errno
 import os
 import threading
 from collections.abc import Callable, Collection, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
@@ -14,6 +14,7 @@ from cenotaph import files
 from cenotaph.errors import (
     AccessDeniedError,
     ConflictError,
+    CorruptError,
     InputError,
     KeyMissingError,
     KeyServiceUnavailableError,
@@ -167,6 +168,9 @@ class LocalKeys(KeyStore):
 
     def restore(self, file: Path) -> None:
         with local_backup.open_checked(file) as archive, self._making_folder():
+            with suppress(FileNotFoundError, CorruptError):
+                if self._master() != Master.decode(archive.read(MASTER_FILE)):
+                    raise InputError(f"{file} is a backup of another store's keys; nothing was changed")
             local_backup.unpack(archive, self._folder)
 
     def unlock(self) -> None:

@@ -69,7 +69,7 @@ class Snapshots:
         records = self._records
         if records.last(type=Removal.kind, after=position):
             return
-        key = batch.enrol([DERIVED])[DERIVED].key
+        key = batch.enrol([DERIVED], readmitting=DERIVED[0])[DERIVED].key
         sealed = batch.view.seal(_KIND, 1, 0, (key,), batch.header).close(self._binding(stream, position), raw)
         place: dict[str, Any] = {"name": self._name, "stream": stream}
         row = {**place, "position": position, "fingerprint": self._fingerprint, "key_id": key, "sealed": sealed}

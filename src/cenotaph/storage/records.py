@@ -48,7 +48,7 @@ class Writes:
 def _listed(values: list[Any]) -> dict[str, Any]:
     """Pad to a power of four, so that lists of any length share a handful of prepared statements."""
     size = min(PAGE, 4 ** (((len(values) - 1).bit_length() + 1) // 2))
-    return dict(zip(_PLACES, values + values[-1:] * (size - len(values)), strict=False))
+    return dict(zip(_PLACES, values + [None] * (size - len(values)), strict=False))
 
 
 class Records:
@@ -197,7 +197,7 @@ class Records:
 
     def _listing(self, statement: Statement, values: Iterable[Any]) -> Rows:
         rows: Rows = []
-        remaining = iter(values)
+        remaining = iter(dict.fromkeys(values))
         while chunk := list(islice(remaining, PAGE)):
             listed = _listed(chunk)
             rows += self.database.read((*statement, len(listed)), tenant=self.tenant, **listed)

@@ -3,12 +3,15 @@
 from typing import Any
 
 from sqlalchemy import (
+    BigInteger,
     ClauseElement,
+    Column,
     ColumnElement,
     Select,
     Table,
     bindparam,
     case,
+    column,
     func,
     literal_column,
     null,
@@ -26,6 +29,8 @@ _COLUMNS = list(events.columns)[1:]
 _ONE: ColumnElement[int] = literal_column("1")
 _USERS = text(f"stream NOT IN ({PLAIN_CONTROL}, {SIGNED_CONTROL})")
 _OTHER = events.alias("other")
+# A condition on the bare column would let a planner turn an outer join into an inner one.
+_FOUND = func.coalesce(events.c.position, text("0"))
 
 
 def _mine(table: Table) -> ColumnElement[bool]:
@@ -40,9 +45,26 @@ def _among(table: Table, name: str, count: int) -> ColumnElement[bool]:
     return table.c[name].in_([bindparam(f"v{n}", type_=table.c[name].type) for n in range(count)])
 
 
-def _range(query: Select[Any], order: ColumnElement[int], backwards: bool) -> Select[Any]:
+def _at(query: Select[Any], count: int) -> Select[Any]:
+    """Narrow a query on `events` to listed positions, with one index look-up for each.
+
+    Given `IN`, a planner without statistics walks the tenant's whole log. An outer join leaves it no choice.
+    """
+    listed = ", ".join(f"(CAST(:v{n} AS BIGINT))" for n in range(count))
+    wanted = text(f"VALUES {listed}").columns(column("column1", BigInteger)).subquery("wanted")
+    assert query.whereclause is not None
+    joined = wanted.outerjoin(events, query.whereclause & (events.c.position == wanted.c.column1))
+    return select(*query.selected_columns).select_from(joined).where(text("0") < _FOUND)
+
+
+def _range(query: Select[Any], order: ColumnElement[int], backwards: bool, **indexed: Column[Any]) -> Select[Any]:
+    """`indexed` pairs a parameter with the column that must equal it, and whose index is to be used."""
+    # With plain equality, a planner without statistics finds the primary key just as good. With a list,
+    # the column takes part in the order, which only its own index can give.
+    query = query.where(*(each.in_([bindparam(name, type_=each.type)] * 2) for name, each in indexed.items()))
     query = query.where(order > bindparam("after"), order < bindparam("before"))
-    return query.order_by(order.desc() if backwards else order).limit(bindparam("limit"))
+    keys = (each.desc() if backwards else each for each in (*indexed.values(), order))
+    return query.order_by(*keys).limit(bindparam("limit"))
 
 
 def _latest(value: ColumnElement[int], stream: ColumnElement[int]) -> Select[Any]:
@@ -80,39 +102,40 @@ def page(
         parts if payloads else text("0"),
         *(_COLUMNS[10:] if whole else [generation().scalar_subquery()]),
     )
-    query = query.where(*_matching(events, filters))
-    if listed:
-        query = query.where(_among(events, listed, count))
+    query = query.where(_mine(events))
     if users_only:
         query = query.where(_USERS)
-    return _range(query, events.c.version if "stream" in filters else events.c.position, backwards)
+    if not listed and "stream" not in filters:
+        return _range(query, events.c.position, backwards, **{name: events.c[name] for name in filters})
+    query = query.where(*(events.c[name] == bindparam(name) for name in filters))
+    return _range(_at(query, count), _FOUND, backwards) if listed else _range(query, events.c.version, backwards)
 
 
 def positions(name: str, backwards: bool) -> ClauseElement:
     table = marks if name == "topic" else events
-    query = select(table.c.position).where(_mine(table), table.c[name] == bindparam("value"))
-    return _range(query, table.c.position, backwards)
+    return _range(select(table.c.position).where(_mine(table)), table.c.position, backwards, value=table.c[name])
 
 
 def _looked_up(query: Select[Any], table: Table, name: str, count: int) -> Select[Any]:
-    # The sum keeps a planner off the index that leads with the tenant, unless that is the one asked for.
-    tenant = table.c.tenant if (table, name) == (events, "position") else table.c.tenant + text("0")
-    return query.where(tenant == bindparam("tenant"), _among(table, name, count))
+    if (table, name) == (events, "position"):
+        return _at(query.where(_mine(events)), count)
+    # The sum keeps a planner off the index that leads with the tenant.
+    return query.where(table.c.tenant + text("0") == bindparam("tenant"), _among(table, name, count))
 
 
 def among(table: Table, name: str, wanted: tuple[str, ...], count: int) -> ClauseElement:
-    return _looked_up(select(*(table.c[column] for column in wanted)), table, name, count)
+    return _looked_up(select(*(table.c[each] for each in wanted)), table, name, count)
 
 
 def pointing(table: Table, name: str, count: int) -> ClauseElement:
-    own = [column for column in table.columns if column.name != "tenant"]
+    own = [each for each in table.columns if each.name != "tenant"]
     unsigned = events.c.stream + text("0") == text(str(PLAIN_CONTROL))
     target = (events.c.tenant == table.c.tenant) & (events.c.position == table.c.position) & unsigned
     return _looked_up(select(*own, *_COLUMNS).select_from(table.outerjoin(events, target)), table, name, count)
 
 
 def between(table: Table, name: str, wanted: tuple[str, ...]) -> ClauseElement:
-    query = select(*(table.c[column] for column in wanted)).where(_mine(table))
+    query = select(*(table.c[each] for each in wanted)).where(_mine(table))
     return _range(query, table.c[name], backwards=False)
 
 
@@ -125,7 +148,7 @@ def add(table: Table) -> ClauseElement:
 
 
 def _names(table: Table) -> str:
-    return ", ".join(f":{column.name}" for column in table.columns)
+    return ", ".join(f":{each.name}" for each in table.columns)
 
 
 def where(table: Table, wanted: tuple[str, ...], filters: tuple[str, ...]) -> ClauseElement:
