@@ -210,12 +210,13 @@ class Store:
             ConflictError: An id is recorded with other content.
             SubjectErasedError: A subject or actor was forgotten.
         """
-        append = drafts.append(stream, self._drafts(events), expected_version)
+        append = drafts.append(stream, map(self.draft, events), expected_version)
         return self.wiring(create=True).writer.append([append])[0]
 
-    def _drafts(self, events: Iterable[NewEvent]) -> Iterator[drafts.Draft]:
+    def draft(self, event: NewEvent) -> drafts.Draft:
+        """Check and encode an event, for Cenotaph's own packages. Not a stable interface."""
         registry = self._application.registry
-        return map(drafts.draft, map(registry.prepare, events) if registry else events)
+        return drafts.draft(registry.prepare(event) if registry else event)
 
     def append_many(
         self, events: Mapping[str, Iterable[NewEvent]], *, expected_versions: Mapping[str, int] | None = None
@@ -223,7 +224,7 @@ class Store:
         """Add events to several streams in one transaction."""
         expected = expected_versions or {}
         appends = [
-            drafts.append(stream, self._drafts(events.get(stream, ())), expected.get(stream))
+            drafts.append(stream, map(self.draft, events.get(stream, ())), expected.get(stream))
             for stream in {**events, **expected}
         ]
         results = self.wiring(create=True).writer.append(appends)

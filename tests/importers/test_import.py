@@ -153,6 +153,6 @@ def test_a_file_of_no_known_format_is_refused_and_the_format_can_be_forced(local
 
     with pytest.raises(InputError, match="neither a conversation"):
         import_file(store, lines({"user": "ada", "text": "hi"}))
-    with pytest.raises(InputError, match="chat, events"):
+    with pytest.raises(InputError, match="chat, esaa, events"):
         import_file(store, lines(), format="csv")
     assert import_file(store, lines(conversation(type="Archived")), format="events").events == 1

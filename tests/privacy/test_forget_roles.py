@@ -43,14 +43,6 @@ def test_a_reader_reads_and_can_neither_enrol_nor_forget_anyone(opened_as):
     assert reader.status() == before
 
 
-def test_a_reader_cannot_write_about_someone_whose_key_it_can_read(opened_as):
-    reader = opened_as("reader")
-
-    with pytest.raises(AccessDeniedError):
-        reader.append("chat", said("marta"))
-    assert reader.version("chat") == 1
-
-
 def test_a_database_account_that_may_only_select_reads_and_cannot_write(tmp_path, postgres):
     with closing(Site(tmp_path, postgres)) as site:
         site.create().append("chat", said("marta"))

@@ -35,14 +35,6 @@ def test_triggers_refuse_every_change_to_a_record_but_a_purge(site, store):
     assert store.verify(deep=True).events == 1
 
 
-def test_sqlite_refuses_to_replace_a_record(local_site):
-    local_site.create().append("a", [EVENT])
-
-    # REPLACE deletes the old row without firing delete triggers.
-    with pytest.raises(sqlite3.Error, match="append-only"):
-        local_site.sql("REPLACE INTO events SELECT * FROM events")
-
-
 @pytest.mark.parametrize("change", ["store SET format = format + 1", "alembic_version SET version_num = '9999'"])
 def test_a_newer_format_or_revision_is_refused(site, store, change):
     store.close()

@@ -5,7 +5,7 @@ from typing import Any
 
 from cenotaph.errors import InputError
 from cenotaph.importers.formats import Format, Subject
-from cenotaph.log import drafts, payload
+from cenotaph.log import payload
 from cenotaph.log.drafts import Append
 from cenotaph.log.events import NewEvent
 
@@ -47,6 +47,6 @@ class Esaa(Format):
             metadata=rest,
             schema_version=version,
         )
-        draft = drafts.draft(event)
+        draft = self._draft(event)
         self._fingerprint(stream, draft, record)
         return self._append(stream, [draft])

@@ -3,6 +3,7 @@
 import re
 from abc import ABC, abstractmethod
 from collections import Counter
+from collections.abc import Callable
 from hashlib import sha256
 from typing import Any, ClassVar
 
@@ -17,9 +18,9 @@ Subject = str | tuple[str, ...] | None
 class Format(ABC):
     name: ClassVar[str]
 
-    def __init__(self, stream: str | None, purpose: str) -> None:
+    def __init__(self, stream: str | None, purpose: str, draft: Callable[[NewEvent], Draft]) -> None:
         self._stream = None if stream is None else names.text(stream, "stream's name")
-        self._purpose = purpose
+        self._purpose, self._draft = purpose, draft
         self._latest: dict[bytes, bytes] = {}
 
     @staticmethod
@@ -51,12 +52,12 @@ def _name(value: Any) -> Any:
     return str(value) if type(value) is int else value
 
 
-def _take_version(fields: dict[str, Any]) -> int:
+def _take_version(fields: dict[str, Any]) -> int | None:
     """A whole number, however it is written. Any other version, such as 0.4.1, stays among the fields."""
     if whole := re.fullmatch(r"([1-9][0-9]{0,8})(\.0)?", str(fields.get("schema_version"))):
         del fields["schema_version"]
         return int(whole[1])
-    return 1
+    return None
 
 
 class Chat(Format):
@@ -66,8 +67,8 @@ class Chat(Format):
     _IDS = ("conversation_id", "thread_id", "session_id")
     _ROLES = ("system", "developer", "user", "assistant", "tool", "function")
 
-    def __init__(self, stream: str | None, purpose: str) -> None:
-        super().__init__(stream, purpose)
+    def __init__(self, stream: str | None, purpose: str, draft: Callable[[NewEvent], Draft]) -> None:
+        super().__init__(stream, purpose, draft)
         self._seen: Counter[str] = Counter()
 
     @staticmethod
@@ -93,7 +94,7 @@ class Chat(Format):
             kind = f"{role.capitalize() if role in self._ROLES else ''}Message"
             metadata = None if events else rest
             event = NewEvent(kind, message, subject=subject, purpose=self._purpose, source="import", metadata=metadata)
-            draft = drafts.draft(event)
+            draft = self._draft(event)
             self._fingerprint(stream, draft, message)
             draft.correlation, draft.causation = conversation, Cause.PREVIOUS
             events.append(draft)
@@ -146,7 +147,7 @@ class Events(Format):
             event.metadata = rest["metadata"] if rest.keys() == {"metadata"} else rest or None
         else:
             event.data = rest
-        draft = drafts.draft(event)
+        draft = self._draft(event)
         if event.id is None:
             self._fingerprint(stream, draft, record)
         return self._append(stream, [draft])
@@ -156,6 +157,3 @@ class Events(Format):
         return names.is_code(value) and not any(
             len(name) > 3 and names.contains(value, name) for name in map(str.strip, people)
         )
-
-
-FORMATS: dict[str, type[Format]] = {each.name: each for each in (Chat, Events)}

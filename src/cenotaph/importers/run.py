@@ -73,7 +73,9 @@ def import_file(
         stack.callback(text.detach)
         spool: Spool[Chunk] = stack.enter_context(closing(Spool()))
         ids: dict[object, bytes] = {}
-        for chunk in _chunks(_convert(text, subjects, outcome, stream, purpose, ids)):
+        for chunk in _chunks(
+            _convert(text, subjects, outcome, lambda name: FORMATS[name](stream, purpose, store.draft), ids)
+        ):
             spool.add(chunk)
         outcome.subject_field = subjects.field
         tenant = store.wiring(create=True)
@@ -102,8 +104,7 @@ def _convert(
     text: TextIO,
     subjects: Subjects,
     outcome: Imported,
-    stream: str | None,
-    purpose: str,
+    start_reading: Callable[[str], Format],
     ids: dict[object, bytes],
 ) -> Iterator[tuple[str, Append]]:
     reading: Format | None = None
@@ -114,7 +115,7 @@ def _convert(
                 outcome.format = outcome.format or next((n for n, f in FORMATS.items() if f.recognises(record)), None)
                 if outcome.format is None:
                     raise InputError("the record is neither a conversation, with messages, nor an event, with a type")
-                reading = FORMATS[outcome.format](stream, purpose)
+                reading = start_reading(outcome.format)
             append = reading.convert(record, subjects.of(record))
             for draft in append.drafts:
                 if not isinstance(draft.id, Fingerprint):

@@ -60,7 +60,7 @@ Types = str | type[Divisible] | Collection[str | type[Divisible]] | None
 def type_names(types: Types) -> frozenset[str] | None:
     if types is None:
         return None
-    several = [types] if isinstance(types, str | type) else types
+    several = types if isinstance(types, Collection) and not isinstance(types, str) else [types]
     return frozenset(getattr(each, "event_name", each) for each in several)
 
 
