@@ -1,6 +1,6 @@
 """What callers hand to the log, and what they get back."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import KW_ONLY, dataclass
 from datetime import UTC, datetime, timedelta
 from typing import Any, ClassVar, Self, TypedDict, Unpack
@@ -60,7 +60,7 @@ Types = str | type[Divisible] | Collection[str | type[Divisible]] | None
 def type_names(types: Types) -> frozenset[str] | None:
     if types is None:
         return None
-    several = types if isinstance(types, Collection) and not isinstance(types, str) else [types]
+    several = types if isinstance(types, Iterable) and not isinstance(types, str) else [types]
     return frozenset(getattr(each, "event_name", each) for each in several)
 
 
