@@ -5,10 +5,13 @@ from typing import TYPE_CHECKING
 
 from cenotaph.errors import (
     AccessDeniedError,
+    ApprovalPendingError,
     CenotaphError,
     ConflictError,
+    ContractError,
     CorruptError,
     DatabaseUnavailableError,
+    DeniedError,
     FormatError,
     InputError,
     KeyMissingError,
@@ -28,8 +31,14 @@ if TYPE_CHECKING:
     from cenotaph.audit.certificate import Certificate
     from cenotaph.audit.offline import Checked, check_evidence
     from cenotaph.audit.verify import Report
+    from cenotaph.governance.evidence import Proposal
+    from cenotaph.governance.intents import Intent
+    from cenotaph.governance.policy import load_policies
+    from cenotaph.governance.tasks import current_task
+    from cenotaph.governance.tokens import check_contract, check_notice
     from cenotaph.importers import Imported, import_file
     from cenotaph.keys.settings import VaultSettings
+    from cenotaph.keys.vault_identity import VaultIdentity
     from cenotaph.log.events import Appended, Erased, Event, Lost, NewEvent, StreamInfo, Unreadable
     from cenotaph.log.feed import Tombstone
     from cenotaph.log.subscription import Subscription
@@ -48,6 +57,7 @@ __all__ = [
     "About",
     "AccessDeniedError",
     "Appended",
+    "ApprovalPendingError",
     "AsyncStore",
     "Auditor",
     "CenotaphError",
@@ -55,8 +65,10 @@ __all__ = [
     "Checked",
     "Checkpoint",
     "ConflictError",
+    "ContractError",
     "CorruptError",
     "DatabaseUnavailableError",
+    "DeniedError",
     "Erased",
     "Erasure",
     "Event",
@@ -65,6 +77,7 @@ __all__ = [
     "FormatError",
     "Imported",
     "InputError",
+    "Intent",
     "KeyMissingError",
     "KeyServiceUnavailableError",
     "Lost",
@@ -72,6 +85,7 @@ __all__ = [
     "NotFoundError",
     "NotPersonal",
     "Personal",
+    "Proposal",
     "ReadModel",
     "Reconciliation",
     "Registry",
@@ -89,11 +103,16 @@ __all__ = [
     "Tombstone",
     "UnavailableError",
     "Unreadable",
+    "VaultIdentity",
     "VaultSettings",
     "VerificationError",
     "VerifierKey",
+    "check_contract",
     "check_evidence",
+    "check_notice",
+    "current_task",
     "import_file",
+    "load_policies",
     "load_steps",
 ]
 
@@ -104,8 +123,14 @@ _LAZY = {
     "audit.certificate": "Certificate",
     "audit.offline": "Checked check_evidence",
     "audit.verify": "Report",
+    "governance.evidence": "Proposal",
+    "governance.intents": "Intent",
+    "governance.policy": "load_policies",
+    "governance.tasks": "current_task",
+    "governance.tokens": "check_contract check_notice",
     "importers": "Imported import_file",
     "keys.settings": "VaultSettings",
+    "keys.vault_identity": "VaultIdentity",
     "log.events": "Appended Erased Event Lost NewEvent StreamInfo Unreadable",
     "log.feed": "Tombstone",
     "log.subscription": "Subscription",

@@ -1,5 +1,10 @@
 """Every error that Cenotaph raises. They carry positions and causes, never payloads or names."""
 
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from uuid import UUID
+
 
 class CenotaphError(Exception):
     """The root of all Cenotaph errors."""
@@ -42,6 +47,25 @@ class SubjectErasedError(CenotaphError):
 
 class AccessDeniedError(CenotaphError):
     """The database account, Vault token or passphrase does not allow this."""
+
+
+class DeniedError(CenotaphError):
+    """Governance did not allow it. `intent` is the id to `explain`, where one was recorded."""
+
+    def __init__(self, why: str, intent: "UUID | None" = None) -> None:
+        super().__init__(why, intent)
+        self.why, self.intent = why, intent
+
+    def __str__(self) -> str:
+        return f"{self.why} (intent {self.intent})" if self.intent else self.why
+
+
+class ContractError(DeniedError):
+    """The contract is altered, expired, revoked, used already or for another call."""
+
+
+class ApprovalPendingError(DeniedError):
+    """Nothing was done yet, because a person has to approve it first."""
 
 
 class UnavailableError(CenotaphError):

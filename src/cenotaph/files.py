@@ -8,6 +8,12 @@ from contextlib import contextmanager
 from pathlib import Path
 
 
+def shipped(name: str) -> Path:
+    """A folder that a wheel has inside the package, and a checkout beside src/."""
+    package = Path(__file__).parent
+    return package / name if (package / name).is_dir() else package.parent.parent / name
+
+
 def sync(path: Path) -> None:
     """Flush a file, or a folder's list of entries, to disk."""
     descriptor = os.open(path, os.O_RDONLY)

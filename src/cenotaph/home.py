@@ -36,6 +36,7 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_def
     checkpoint_seconds: Annotated[float, msgspec.Meta(gt=0, le=86_400)] = 60.0
     backup_retention_days: Annotated[int, msgspec.Meta(ge=0, le=36_500)] | None = None
     timestamp_url: str | None = None
+    approval_webhook: str | None = None
     witnesses: tuple[Witness, ...] = ()
     registry: str | None = None
     upcasters: str | None = None

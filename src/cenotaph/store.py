@@ -18,6 +18,7 @@ from cenotaph.audit.certificate import Certificate
 from cenotaph.audit.demands import Demands
 from cenotaph.audit.verify import Progress, Report
 from cenotaph.errors import InputError, NotFoundError, RestoredError, VerificationError
+from cenotaph.governance.policy import PolicySet, load_policies
 from cenotaph.home import Home, Passphrase
 from cenotaph.keys.local import LocalKeys
 from cenotaph.keys.settings import VaultSettings
@@ -42,6 +43,7 @@ from cenotaph.storage.records import Records
 from cenotaph.tenant import Tenant
 
 if TYPE_CHECKING:
+    from cenotaph.governance.front import Governance
     from cenotaph.schema.registry import Registry
 
 
@@ -89,6 +91,7 @@ class Store:
         self.tenant = names.tenant(tenant)
         self._home, self._process = home, os.getpid()
         self._application = Application(home, registry, projections)
+        self._first_policies: PolicySet | None = None
         self._serving: Tenant | None = None
         self._lock = threading.RLock()
         with ExitStack() as stack:
@@ -108,6 +111,7 @@ class Store:
         keys: str = "local",
         ledger: str | Path | None = None,
         vault: VaultSettings | None = None,
+        policies: str | Path = "embedded",
         passphrase: Passphrase = None,
         **options: Unpack[Options],
     ) -> Self:
@@ -116,7 +120,7 @@ class Store:
         def start(new: Home) -> None:
             with cls(new, **options) as store:
                 Ledger(new.ledger, store.tenant).start()
-                store.add_tenant()
+                store.add_tenant(policies)
 
         names.tenant(options.get("tenant", "default"))
         return cls(Home.create(home, db, keys, ledger, vault, passphrase, start), **options)
@@ -160,8 +164,9 @@ class Store:
         """With `vanished`, also those that the ledger knows and a restored database does not."""
         return sorted({*schema.tenants(self._database), *(Ledger.all_in(self._home.ledger) if vanished else ())})
 
-    def add_tenant(self) -> None:
-        """Make this store's tenant, if it does not exist."""
+    def add_tenant(self, policies: str | Path = "embedded") -> None:
+        """Make this store's tenant, if it does not exist, with this policy set in force from the start."""
+        self._first_policies = load_policies(policies)
         self.wiring(create=True)
 
     def _wire(self, *, create: bool = False) -> Tenant:
@@ -194,6 +199,7 @@ class Store:
                 self._serving = serving
                 atexit.register(self.close)
                 if new:
+                    serving.gate.run(lambda _: None, self._first_policies)
                     serving.ledger.witness(serving.notary.checkpoint())
             return self._serving
 
@@ -283,6 +289,10 @@ class Store:
     def projections(self) -> Projections:
         return self.wiring().projections
 
+    @property
+    def governance(self) -> "Governance":
+        return self.wiring().governance
+
     # Forgetting
 
     def forget(self, subject: str, *, reason: str, actor: str | None = None, dry_run: bool = False) -> Erasure:
@@ -290,7 +300,11 @@ class Store:
         return self.wiring().eraser.forget(subject, reason, actor, dry_run=dry_run)
 
     def readmit(self, subject: str, *, reason: str, actor: str | None = None) -> None:
-        """Accept new events about a forgotten identifier. What was erased stays erased."""
+        """Accept new events about a forgotten identifier. What was erased stays erased.
+
+        Raises:
+            DeniedError: The policy set does not allow it. An `ApprovalPendingError`: not yet.
+        """
         self.wiring().eraser.readmit(subject, reason, actor)
 
     def erasures(self) -> list[Erasure]:

@@ -4,10 +4,13 @@ import logging
 import threading
 from datetime import timedelta
 from functools import cached_property, partial
+from typing import TYPE_CHECKING
 
 from cenotaph.application import Application
 from cenotaph.audit.notary import Notary
 from cenotaph.errors import AccessDeniedError, CenotaphError, RestoredError
+from cenotaph.governance.boundary import Boundary
+from cenotaph.governance.gate import Gate
 from cenotaph.home import Home
 from cenotaph.log import names
 from cenotaph.log.batch import Batch
@@ -21,13 +24,17 @@ from cenotaph.privacy.removing import Remover
 from cenotaph.projections.manager import Projections
 from cenotaph.proofs.control import Signer, Signers
 
+if TYPE_CHECKING:
+    from cenotaph.governance.front import Governance
+
 logger = logging.getLogger("cenotaph")
 
 
 class Tenant:
     def __init__(self, home: Home, log: Log, application: Application) -> None:
         settings, days = home.settings, home.settings.backup_retention_days
-        self.log, self.writer = log, Writer(log)
+        self.log, self.writer = log, Writer(log, Boundary(lambda: self.gate))
+        self.gate = Gate(log, self.writer, settings.approval_webhook)
         self.ledger = Ledger(home.ledger, log.tenant)
         self.notary = Notary(
             log, settings.witnesses, settings.timestamp_url, guard=partial(require_current, log, self.ledger)
@@ -39,7 +46,7 @@ class Tenant:
         remover = Remover(
             log, self.writer, self.ledger, self.projections, None if days is None else timedelta(days=days)
         )
-        self.eraser = Eraser(log, self.writer, remover, self.notary, self.ledger)
+        self.eraser = Eraser(self.gate, remover, self.notary, self.ledger)
         self.reconciler = Reconciler(log, self.writer, remover, self.notary, self.ledger)
         self._interval = settings.checkpoint_seconds
         self._stopping = threading.Event()
@@ -49,6 +56,12 @@ class Tenant:
     @cached_property
     def feed(self) -> Feed:
         return Feed(self.log, self._application.registry)
+
+    @cached_property
+    def governance(self) -> "Governance":
+        from cenotaph.governance.front import Governance
+
+        return Governance(self.gate)
 
     def start(self) -> None:
         """Serve only a store that is current, and go on checking that it is."""
@@ -60,6 +73,7 @@ class Tenant:
         if self._keeper.is_alive():
             self._keeper.join()
             self._upkeep(closing=True)
+        self.gate.close()
         self.projections.close()
 
     def _keep(self) -> None:

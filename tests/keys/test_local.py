@@ -246,6 +246,7 @@ def test_an_open_store_follows_a_restore_to_another_master_key(keys, folder, bac
     other = LocalKeys.initialise(folder.with_name("other"))
     made = other.create("north", Scope.SUBJECT, 1)
     other.backup(backup)
+    (folder / "master.json").unlink()
 
     LocalKeys(folder).restore(backup)
 

@@ -209,7 +209,28 @@ def marks(it):
         topics += [b"c" + it.body["removal"].to_bytes(8)]
     if it.type == "$restore":
         topics += [b"l" + key for key in listed(it, "lost")]
-    return {(topic, it.position) for topic in topics}
+    return {(topic, it.position) for topic in topics + (governance_marks(it) if it.type in STREAMS else [])}
+
+
+def governance_marks(it):
+    body, actor = it.body, it.actor.to_bytes(8)
+
+    def each(letter, *members, suffix=b""):
+        values = [body.get(member, []) for member in members]
+        return [letter + n.to_bytes(8) + suffix for value in values for n in (value if isinstance(value, list) else [value])]
+
+    escalated = body.get("verdict") == "escalate"
+    return each(b"i", "intent") + {
+        "$policy": lambda: [b"y"],
+        "$actor": lambda: each(b"a", "subject"),
+        "$hold": lambda: [b"h", *each(b"h", "target")],
+        "$release": lambda: [b"h", *each(b"h", "target")],
+        "$facts": lambda: each(b"f", "resource") + each(b"v", "resource") + each(b"d", "linked", "unlinked"),
+        "$decision": lambda: [b"e", b"e" + actor + b64decode(body["call"])] if escalated else [],
+        "$contract": lambda: [b"t" + actor + body["action"].encode(), *each(b"g", "resources")],
+        "$redemption": lambda: each(b"v", "resources") + each(b"o", "resources", suffix=actor),
+        "$outcome": lambda: each(b"v", "resources"),
+    }.get(it.type, list)()
 
 
 def check_database(sql, tenant, note, verifier_key):
@@ -296,7 +317,7 @@ def check_certificate(text, verifier_key):
         require(record.type == kind, "kind")
         trust.check_signed(record)
     require(it["format"] == "cenotaph-certificate/1" and completion.body["removal"] == removal.position, "completion")
-    require([(r.type, r.id) for r in requests] in ([], [("$request", removal.causation)]), "request")
+    require([(r.type, r.id) for r in requests] in ([], [("$intent", removal.causation)]), "request")
     times = {
         "requested_at": requests[0].time if requests else None,
         "erased_at": removal.time,

@@ -12,7 +12,7 @@ from cenotaph.errors import NotFoundError, VerificationError
 from cenotaph.log.events import moment
 from cenotaph.log.state import State
 from cenotaph.proofs import merkle
-from cenotaph.proofs.control import Completion, Removal, Requested
+from cenotaph.proofs.control import Completion, Intent, Removal
 from cenotaph.proofs.fold import Topic
 from cenotaph.proofs.notes import Checkpoint, encode_base64, parse_base64
 from cenotaph.proofs.record import Record
@@ -106,7 +106,7 @@ def issue(state: State, erasure: int, checkpoint: Checkpoint) -> Certificate:
         raise NotFoundError(f"there is no completed erasure at position {erasure}")
     [removal] = state.load([erasure])
     causes = records.with_ids([removal.causation] if removal.causation else []).values()
-    cited = [*(record for record in causes if record.type == Requested.kind), removal, completed[0]]
+    cited = [*(record for record in causes if record.type == Intent.kind), removal, completed[0]]
     links = [(state.previous(record), record) for record in cited]
     included = [
         Included(
@@ -130,7 +130,7 @@ def _statement(trust: Trust, links: list[tuple[bytes, Record]]) -> Statement:
     request = requests[0] if requests else None
     if completion.removal != tombstone.position:
         raise VerificationError("the completion is that of another erasure")
-    if request and (request.id != tombstone.causation or not isinstance(body_of(request), Requested)):
+    if request and (request.id != tombstone.causation or not isinstance(body_of(request), Intent)):
         raise VerificationError("the request is that of another erasure")
     return Statement(
         log=trust.name,

@@ -20,6 +20,7 @@ _EXIT_CODES: dict[type[Exception], int] = {
     errors.InputError: BAD_INPUT,
     errors.FormatError: BAD_INPUT,
     errors.SchemaError: BAD_INPUT,
+    errors.ApprovalPendingError: NOT_DONE,
     errors.UnavailableError: UNAVAILABLE,
     errors.NotFoundError: NOT_FOUND,
 }

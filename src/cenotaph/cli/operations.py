@@ -16,6 +16,9 @@ from cenotaph.errors import InputError
 @click.option("--keys", type=click.Choice(["local", "vault"]), help="Where keys are kept.  [default: local]")
 @click.option("--ledger", type=click.Path(file_okay=False), help="The erasure ledger's folder.  [default: in the home]")
 @click.option("--passphrase", "ask", is_flag=True, help="Ask for a passphrase to protect local keys with.")
+@click.option(
+    "--policies", default="embedded", metavar="SET", help="embedded, four-eyes or a folder.  [default: embedded]"
+)
 @click.option("--vault-mount", metavar="PREFIX", help="The prefix of the Vault mounts.  [default: cenotaph]")
 @json_option
 @click.pass_obj
@@ -25,6 +28,7 @@ def init(
     keys: str | None,
     ledger: str | None,
     ask: bool,
+    policies: str,
     vault_mount: str | None,
     as_json: bool,
 ) -> None:
@@ -58,13 +62,14 @@ def init(
             tenant=place.tenant,
             ledger=ledger,
             vault=vault,
+            policies=policies,
             passphrase=passphrase,
         )
         made = None
     with store:
         if made and place.tenant in store.tenants():
             raise InputError(f"there is a store at {place.home} already, with the tenant {place.tenant}")
-        store.add_tenant()
+        store.add_tenant(policies)
         key = str(store.verifier_key())
     if db and db != without_secrets(db) and not os.environ.get("PGPASSWORD"):
         note("The database's password was not saved. Put it in PGPASSWORD or ~/.pgpass.")

@@ -8,6 +8,7 @@ import click
 
 from cenotaph.cli import output
 from cenotaph.cli.common import (
+    FAILED,
     NEW_FILE,
     NOT_DONE,
     NOT_FOUND,
@@ -83,8 +84,10 @@ def forget(
                 note(f"No certificate was written to {file}. `cenotaph erasures` lists those that have one.")
     if done.status == "unknown_subject":
         sys.exit(NOT_FOUND)
-    if done.status == "pending":
+    if done.status in ("pending", "held", "awaiting_approval"):
         sys.exit(NOT_DONE)
+    if done.status == "denied":
+        sys.exit(FAILED)
 
 
 def _scope(erasure: "Erasure") -> str:
@@ -103,6 +106,9 @@ def _summary(erasure: "Erasure") -> str:
             else "Run this again to finish it."
         ),
         "completed": f"Erasure {erasure.position} completed: {_scope(erasure)} erased, and their keys destroyed.",
+        "held": f"Nothing was erased. {erasure.why} Ask again once it is released.",
+        "awaiting_approval": f"Nothing is erased yet. {erasure.why} See: cenotaph approvals show {erasure.intent}",
+        "denied": f"Nothing was erased. {erasure.why} (intent {erasure.intent})",
         "already_erased": "That subject was already erased.",
         "unknown_subject": "There is no such subject, and nothing was changed. Check the spelling and the tenant.",
     }[erasure.status]

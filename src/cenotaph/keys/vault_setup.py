@@ -4,19 +4,19 @@ import os
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing
 from functools import partial
-from pathlib import Path
 from typing import NamedTuple
 
 import hvac
 from hvac.exceptions import InvalidPath, InvalidRequest
 
+from cenotaph import files
 from cenotaph.errors import AccessDeniedError
 from cenotaph.keys import vault_mounts
 from cenotaph.keys.settings import VaultSettings
 from cenotaph.keys.vault_client import VaultClient, reason
 from cenotaph.keys.vault_mounts import Mount, Mounts
 
-ROLES = ("reader", "writer", "eraser", "auditor", "admin", "backup")
+ROLES = ("reader", "writer", "eraser", "approver", "auditor", "admin", "backup")
 
 
 class _Step(NamedTuple):
@@ -26,9 +26,7 @@ class _Step(NamedTuple):
 
 def policies(settings: VaultSettings) -> dict[str, str]:
     """Return the shipped policies by name, for this mount prefix."""
-    package = Path(__file__).parent.parent
-    # A wheel has keyvault/ inside the package, and a checkout beside src/.
-    folder = (package if (package / "keyvault").is_dir() else package.parent.parent) / "keyvault/policies"
+    folder = files.shipped("keyvault") / "policies"
     return {
         f"{settings.mount}-{role}": (folder / f"{role}.hcl").read_text().replace("cenotaph-", f"{settings.mount}-")
         for role in ROLES

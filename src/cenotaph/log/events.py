@@ -1,7 +1,7 @@
 """What callers hand to the log, and what they get back."""
 
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, field
 from datetime import UTC, datetime, timedelta
 from typing import Any, ClassVar, Self, TypedDict, Unpack
 from uuid import UUID, uuid5
@@ -34,11 +34,14 @@ class Erased(Unreadable):
 
     position: int | None = None
     time: datetime | None = None
+    erased: bool = field(default=True, init=False, repr=False)
 
 
 @dataclass(frozen=True, slots=True)
 class Lost(Unreadable):
     """The value's key went missing in a restore, and `reconcile` put that on the record. Nobody erased it."""
+
+    lost: bool = field(default=True, init=False, repr=False)
 
 
 class Divisible:

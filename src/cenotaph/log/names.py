@@ -13,7 +13,7 @@ from cenotaph.errors import InputError
 
 MAX_NAME = 1024
 
-Kind = Literal["subject", "stream", "id"]
+Kind = Literal["subject", "stream", "id", "resource"]
 
 # Ids must be unique and need not be secret, so they cost no system call.
 _generator = random.Random()

@@ -3,7 +3,8 @@
 import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TypeVar
+from functools import partial
+from typing import NoReturn, Protocol, TypeVar
 
 from cenotaph.errors import (
     CenotaphError,
@@ -27,11 +28,20 @@ _CACHED_VERSIONS = 100_000
 @dataclass(slots=True)
 class _Job:
     appends: Sequence[Append]
-    outcome: list[Appended] | BaseException | None = None
+    outcome: list[Appended] | CenotaphError | None = None
+
+
+class Guard(Protocol):
+    def check(self, batch: Batch, appends: Sequence[Append]) -> None:
+        """Raise if the appends may not be made."""
+
+    def refused(self, error: CenotaphError) -> NoReturn:
+        """Raise what the caller of a failed append should see. No lock is held."""
 
 
 class Writer:
-    def __init__(self, log: Log) -> None:
+    def __init__(self, log: Log, guard: Guard) -> None:
+        self._guard = guard
         self._log, self._records = log, log.records
         self.written = 0
         """The position of the last record that this writer committed."""
@@ -64,8 +74,8 @@ class Writer:
                 self._hand_over(jobs, job)
             elif job.outcome is None:
                 self._withdraw(job)
-        if isinstance(job.outcome, BaseException):
-            raise job.outcome
+        if isinstance(job.outcome, CenotaphError):
+            self._guard.refused(job.outcome)
         assert job.outcome is not None
         return job.outcome
 
@@ -87,7 +97,7 @@ class Writer:
     def _run(self, jobs: list[_Job]) -> None:
         appends = [append for job in jobs for append in job.appends]
         try:
-            results = self.commit(lambda batch: Appending(batch).add(appends))
+            results = self.commit(partial(self._add, appends))
         except CenotaphError as error:
             for job in jobs:
                 if len(jobs) == 1 or isinstance(error, DatabaseUnavailableError):
@@ -98,6 +108,10 @@ class Writer:
         at = 0
         for job in jobs:
             job.outcome = results[at : (at := at + len(job.appends))]
+
+    def _add(self, appends: Sequence[Append], batch: Batch) -> list[Appended]:
+        self._guard.check(batch, appends)
+        return Appending(batch).add(appends)
 
     def rehearse(self, appends: Sequence[Append]) -> None:
         """Raise what appending would, and commit nothing."""

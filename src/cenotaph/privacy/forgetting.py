@@ -1,5 +1,6 @@
 """Forgetting a person, and letting their identifier in again."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import partial
@@ -7,26 +8,32 @@ from typing import Literal
 from uuid import UUID
 
 from cenotaph.audit.notary import Notary
-from cenotaph.errors import ConflictError, CorruptError, InputError, NotFoundError, UnavailableError
+from cenotaph.errors import ConflictError, NotFoundError, UnavailableError
+from cenotaph.governance import context
+from cenotaph.governance.deciding import FORGET, WORDS, Inputs
+from cenotaph.governance.declarations import OWN
+from cenotaph.governance.gate import Gate
+from cenotaph.governance.intents import Call, Case, Request, reason_text
+from cenotaph.governance.journal import Journal
+from cenotaph.governance.protocol import Protocol
 from cenotaph.log import names
 from cenotaph.log.batch import Batch
 from cenotaph.log.drafts import DERIVED, GOVERNANCE
 from cenotaph.log.events import moment
-from cenotaph.log.log import Log
 from cenotaph.log.state import State
-from cenotaph.log.view import Entry
-from cenotaph.log.writer import Writer
+from cenotaph.log.view import Entry, View
 from cenotaph.privacy.ledger import Ledger
 from cenotaph.privacy.removing import Remover
 from cenotaph.privacy.survey import Survey
-from cenotaph.proofs.control import Readmission, Removal, Requested
+from cenotaph.proofs.control import Decision, Readmission, Removal
 from cenotaph.proofs.fold import Topic
 from cenotaph.proofs.record import Record
 
-MAX_REASON = 10_000
-_UNSIGNED_MARKER = "the subject is marked as forgotten, and no tombstone covers them"
+READMIT = f"{OWN}readmit"
 
-Status = Literal["completed", "pending", "planned", "unknown_subject", "already_erased"]
+Status = Literal[
+    "completed", "pending", "planned", "held", "awaiting_approval", "denied", "unknown_subject", "already_erased"
+]
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,31 +48,30 @@ class Erasure:
     position: int | None = None
     """The tombstone's. It identifies the erasure, as for its certificate."""
     intent: UUID | None = None
-    """The id of the request."""
+    """The id to `explain`, or to approve."""
     time: datetime | None = None
     waiting_for: tuple[str, ...] = ()
     """The read models that have yet to apply a pending erasure."""
+    why: str | None = None
+    """Why it is held, denied or awaiting approval."""
 
 
 def _purposes(purposes: list[str]) -> tuple[str, ...]:
     return tuple(sorted({purpose for purpose in purposes if not purpose.startswith("$")}))
 
 
-def _reason(reason: object) -> str:
-    if not isinstance(reason, str) or not reason.strip() or len(reason) > MAX_REASON:
-        raise InputError(f"give a reason, of at most {MAX_REASON:,} characters")
-    return reason
+def _request(action: str, subject: str, reason: str, actor: str | None) -> Request:
+    by = None if actor is None else names.subject(actor, "actor")
+    return Request(Call(action, (), {}), by, (names.subject(subject),), GOVERNANCE, None, reason_text(reason))
 
 
 class Eraser:
-    def __init__(self, log: Log, writer: Writer, remover: Remover, notary: Notary, ledger: Ledger) -> None:
-        self._log, self._writer, self._remover, self._notary, self._ledger = (
-            log,
-            writer,
-            remover,
-            notary,
-            ledger,
-        )
+    """A tombstone or a readmission is written only in the transaction that redeems its contract."""
+
+    def __init__(self, gate: Gate, remover: Remover, notary: Notary, ledger: Ledger) -> None:
+        self._gate, self._log = gate, gate.log
+        self._remover, self._notary, self._ledger = remover, notary, ledger
+        gate.operations |= {FORGET: self._forget_approved, READMIT: self._readmit_approved}
 
     def erasures(self) -> list[Erasure]:
         state = self._log.state()
@@ -93,36 +99,52 @@ class Eraser:
         return finished
 
     def forget(self, subject: str, reason: str, actor: str | None, *, dry_run: bool) -> Erasure:
-        subject, reason = names.subject(subject), _reason(reason)
-        actor = None if actor is None else names.subject(actor, "actor")
+        request = _request(FORGET, subject, reason, actor)
+        return self._forget(request.subjects[0], lambda each, inputs: each.propose(request, inputs), dry_run=dry_run)
+
+    def _forget_approved(self, intent: int) -> None:
+        if subject := self._subject_of(intent):
+            self._forget(subject, lambda each, _: Case.at(each.journal, intent), dry_run=False)
+
+    def _subject_of(self, intent: int) -> str | None:
+        return next((name for name in self._gate.describe(intent).subjects if isinstance(name, str)), None)
+
+    def _forget(self, subject: str, find: Callable[[Protocol, Inputs], Case], *, dry_run: bool) -> Erasure:
         while True:
             # The head is read first: the view must know every key that the records up to it use.
-            head, view = self._log.records.head(), self._log.view()
+            size, view = self._log.records.size(), self._log.view()
             entry = view.entry("subject", subject)
-            if view.forgotten([subject]):
-                return self._resume(entry, dry_run=dry_run)
-            if entry is None or head is None:
-                return Erasure("unknown_subject")
+            if tombstone := _tombstone(view, entry):
+                return self._describe(view.state, tombstone) if dry_run else self._carry_out(tombstone)
+            if entry is None:
+                if not view.forgotten([subject]):
+                    return Erasure("unknown_subject")
+                if not dry_run:
+                    self.finish()
+                return Erasure("already_erased")
             survey = Survey(subject, entry)
-            survey.update(view, head.position)
+            survey.update(view, size)
+            plan = Erasure(
+                "planned",
+                survey.events,
+                len(survey.keys),
+                len(survey.streams),
+                _purposes([key.purpose for key in survey.keys]),
+            )
             if dry_run:
-                purposes = _purposes([key.purpose for key in survey.keys])
-                return Erasure("planned", survey.events, len(survey.keys), len(survey.streams), purposes)
+                held = _held(Journal(view, size), {entry.position, *survey.others})
+                return replace(plan, status="held", why=WORDS["held"]) if held else plan
+            outcome = self._gate.run(partial(self._ask, survey, find))
+            if isinstance(outcome, Record):
+                return replace(self._carry_out(outcome), streams=len(survey.streams))
             # None: someone else forgot them in the meantime.
-            if tombstone := self._writer.commit(partial(self._bury, survey, reason, actor)):
-                return replace(self._carry_out(tombstone), streams=len(survey.streams))
-
-    def _resume(self, entry: Entry | None, *, dry_run: bool) -> Erasure:
-        """The subject's directory entry stays until their erasure is complete, and leads to its tombstone."""
-        state = self._log.state()
-        topic = Topic.LOOKUP_REMOVED.of(entry.id if entry else b"")
-        for marked in state.about([topic])[topic]:
-            return self._describe(state, marked.record) if dry_run else self._carry_out(marked.record)
-        if entry:
-            raise CorruptError(_UNSIGNED_MARKER)
-        if not dry_run:
-            self.finish()
-        return Erasure("already_erased")
+            if outcome is not None:
+                cause = outcome.each(Decision)[-1].body.cause
+                proposal = self._gate.describe(outcome.position)
+                status: Status = "held" if cause == "held" else "denied"
+                if proposal.status == "awaiting_approval":
+                    status = "awaiting_approval"
+                return replace(plan, status=status, intent=proposal.id, why=proposal.why)
 
     def _carry_out(self, tombstone: Record) -> Erasure:
         try:
@@ -133,48 +155,79 @@ class Eraser:
             ) from None
         return self._describe(self._log.state(), tombstone)
 
-    def _bury(self, survey: Survey, reason: str, actor: str | None, batch: Batch) -> Record | None:
-        view, chain, subject = batch.view, batch.chain, survey.subject
-        if view.entry("subject", subject) != survey.entry or view.forgotten([subject]):
+    def _ask(
+        self, survey: Survey, find: Callable[[Protocol, Inputs], Case], protocol: Protocol
+    ) -> Record | Case | None:
+        """The tombstone, or the case that did not get that far."""
+        journal, view = protocol.journal, protocol.journal.view
+        if view.entry("subject", survey.subject) != survey.entry or _tombstone(view, survey.entry):
             return None
-        survey.update(view, chain.position)
-        by = batch.actor(actor)
-        holding = batch.enrol([(subject, GOVERNANCE)])[subject, GOVERNANCE]
-        text = batch.text(Requested.kind, (holding.key,), reason)
-        request = chain.control(Requested("forget", holding.subject), actor=by, text=text)
-        fresh = [new.key for new in batch.new_keys.values() if new.subject == holding.subject]
-        derived = view.subject_keys([DERIVED[0]]).get(DERIVED[0], [])
-        removal = Removal(
-            "forget",
-            survey.events,
-            (holding.subject,),
-            (*(key.id for key in (*survey.keys, *derived)), *fresh),
-            tuple(sorted(survey.parts)),
-            tuple(sorted(survey.lookups)),
-        )
-        chain.writes.markers.append(names.marker(view.tag("subject", subject)))
-        return chain.control(removal, actor=by, causation=request.id)
+        survey.update(view, journal.at)
+        inputs = Inputs(others=_held(journal, survey.others))
+        # They may be marked already: a readmission that was asked for and not granted leaves a key.
+        journal.batch.enrol((), readmitting=survey.subject)
+        case = find(protocol, inputs)
+        return protocol.perform(case, inputs, partial(_bury, survey, journal.batch)) or case
 
     def readmit(self, subject: str, reason: str, actor: str | None) -> None:
-        subject, reason = names.subject(subject), _reason(reason)
-        actor = None if actor is None else names.subject(actor, "actor")
-        while not self._writer.commit(partial(self._admit, subject, reason, actor)):
-            self.finish()
-            if self._log.view().entry("subject", subject) and self._log.state().pending_removals():
-                raise ConflictError("their erasure is still waiting for a read model: see `cenotaph erasures`")
-        self._ledger.unmark(names.marker(self._log.view().tag("subject", subject)))
+        request = _request(READMIT, subject, reason, actor)
+        self._gate.require_done(self._readmit(request.subjects[0], lambda each: each.propose(request, Inputs())))
 
-    def _admit(self, subject: str, reason: str, actor: str | None, batch: Batch) -> bool:
-        """False: the subject's erasure has to finish first."""
-        view = batch.view
-        if not view.forgotten([subject]):
-            raise NotFoundError("nobody with that identifier has been forgotten")
-        if view.entry("subject", subject):
-            if not view.state.pending_removals():
-                raise CorruptError(_UNSIGNED_MARKER)
-            return False
-        holding = batch.enrol([(subject, GOVERNANCE)], readmitting=subject)[subject, GOVERNANCE]
-        text = batch.text(Readmission.kind, (holding.key,), reason)
-        batch.chain.control(Readmission(holding.subject), actor=batch.actor(actor), text=text)
-        batch.chain.writes.markers_removed.append(names.marker(view.tag("subject", subject)))
-        return True
+    def _readmit_approved(self, intent: int) -> None:
+        if subject := self._subject_of(intent):
+            self._readmit(subject, lambda each: Case.at(each.journal, intent))
+
+    def _readmit(self, subject: str, find: Callable[[Protocol], Case]) -> int:
+        """Return the intent's position."""
+        view = self._log.view()
+        marker = names.marker(view.tag("subject", subject))
+        if _tombstone(view, view.entry("subject", subject)):
+            self.finish()
+
+        def admit(protocol: Protocol, case: Case) -> bool:
+            protocol.journal.add(Readmission(case.body.subjects[0]), actor=case.actor, cause=case.record)
+            protocol.journal.batch.chain.writes.markers_removed.append(marker)
+            return True
+
+        def ask(protocol: Protocol) -> tuple[int, bool | None]:
+            view = protocol.journal.view
+            if not view.forgotten([subject]):
+                raise NotFoundError("nobody with that identifier has been forgotten")
+            if _tombstone(view, view.entry("subject", subject)):
+                raise ConflictError("their erasure is still waiting for a read model: see `cenotaph erasures`")
+            protocol.journal.batch.enrol((), readmitting=subject)
+            case = find(protocol)
+            return case.position, protocol.perform(case, Inputs(), partial(admit, protocol))
+
+        position, admitted = self._gate.run(ask)
+        if admitted:
+            self._ledger.unmark(marker)
+        return position
+
+
+def _tombstone(view: View, entry: Entry | None) -> Record | None:
+    """A subject's directory entry stays until their erasure is complete, and leads to its tombstone."""
+    topic = Topic.LOOKUP_REMOVED.of(entry.id if entry else b"")
+    return next((marked.record for marked in view.state.about([topic])[topic]), None)
+
+
+def _held(journal: Journal, subjects: set[int]) -> tuple[int, ...]:
+    holds = context.holds(journal, Topic.HOLD_ON.of()) if subjects else []
+    return tuple(sorted(subjects & {hold.body.target for hold in holds}))
+
+
+def _bury(survey: Survey, batch: Batch, case: Case) -> Record:
+    view, number = batch.view, survey.entry.position
+    fresh = [new.key for new in batch.new_keys.values() if new.subject == number]
+    derived = view.subject_keys([DERIVED[0]]).get(DERIVED[0], [])
+    removal = Removal(
+        "forget",
+        survey.events,
+        (number,),
+        (*(key.id for key in (*survey.keys, *derived)), *fresh),
+        tuple(sorted(survey.parts)),
+        tuple(sorted(survey.lookups)),
+        case.approvers(),
+    )
+    batch.chain.writes.markers.append(names.marker(view.tag("subject", survey.subject)))
+    return batch.chain.control(removal, actor=case.actor, causation=case.record.id)

@@ -1,6 +1,6 @@
 """Control records: clear bodies of numbers, ids and digests, which an auditor reads without any key."""
 
-from typing import ClassVar
+from typing import Annotated, ClassVar, Literal
 
 import msgspec
 
@@ -8,6 +8,8 @@ from cenotaph.errors import FormatError
 from cenotaph.proofs.record import MUST_UNDERSTAND, PLAIN_CONTROL, SIGNED_CONTROL, Record
 
 VERSION = 1
+
+Number = Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)]
 
 
 class Body(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
@@ -51,21 +53,12 @@ class KeyAdded(Body, frozen=True):
 
 
 class Named(Body, frozen=True):
-    """A stream or a string-valued id. The part holds the name, and a stream's number is this position."""
+    """A stream, a resource or a string-valued id. The part holds the name, and a stream's number is this position."""
 
     kind: ClassVar[str] = "$name"
     stream: ClassVar[int] = PLAIN_CONTROL
     of: str
     lookup: bytes
-
-
-class Requested(Body, frozen=True):
-    """Someone asked for an action on a subject. The part holds their reason."""
-
-    kind: ClassVar[str] = "$request"
-    stream: ClassVar[int] = PLAIN_CONTROL
-    action: str
-    subject: int
 
 
 class Removal(Body, frozen=True):
@@ -89,7 +82,7 @@ class Completion(Body, frozen=True):
     """A removal was carried out and read back."""
 
     kind: ClassVar[str] = "$completion"
-    removal: int
+    removal: Number
     checked: int
     """How many records were read back and found without the removed parts."""
     absent: tuple[bytes, ...] = ()
@@ -100,7 +93,7 @@ class Completion(Body, frozen=True):
 
 
 class Readmission(Body, frozen=True):
-    """A forgotten identifier was let in again, as a new subject. The part holds the reason."""
+    """A forgotten identifier was let in again, as a new subject."""
 
     kind: ClassVar[str] = "$readmit"
     subject: int
@@ -121,9 +114,135 @@ class Restore(Body, frozen=True):
     """Keys that the log uses and the key store no longer has."""
 
 
+class Activation(Body, frozen=True):
+    """A policy set is in force from here on. The part holds it."""
+
+    kind: ClassVar[str] = "$policy"
+    digest: bytes
+    boundaries: bool = False
+    """Whether appends are put to it."""
+
+
+class Registration(Body, frozen=True):
+    kind: ClassVar[str] = "$actor"
+    subject: Number
+    actor_kind: Literal["person", "agent"]
+    trust: Number = 0
+    roles: tuple[str, ...] = ()
+
+
+class Hold(Body, frozen=True):
+    """The part holds the reason."""
+
+    kind: ClassVar[str] = "$hold"
+    on: Literal["subject", "resource"]
+    target: Number
+
+
+class Release(Body, frozen=True):
+    kind: ClassVar[str] = "$release"
+    hold: Number
+    target: Number
+
+
+class Facts(Body, frozen=True):
+    """All that is now known of a resource. The part holds the facts."""
+
+    kind: ClassVar[str] = "$facts"
+    stream: ClassVar[int] = PLAIN_CONTROL
+    resource: Number
+    resource_kind: str = ""
+    owner: Number = 0
+    depends_on: tuple[Number, ...] = ()
+    linked: tuple[Number, ...] = ()
+    unlinked: tuple[Number, ...] = ()
+    """How `depends_on` differs from the resource's facts before."""
+
+
+class Intent(Body, frozen=True):
+    """The part holds the resources' names, the arguments and the reason. `call` is their keyed digest."""
+
+    kind: ClassVar[str] = "$intent"
+    stream: ClassVar[int] = PLAIN_CONTROL
+    action: str
+    purpose: str
+    call: bytes
+    subjects: tuple[Number, ...] = ()
+    resources: tuple[Number, ...] = ()
+    seen: Number | None = None
+
+
+class Step(Body, frozen=True):
+    """A record that follows from the intent at this position."""
+
+    stream: ClassVar[int] = PLAIN_CONTROL
+    intent: Number
+
+
+class Decision(Step, frozen=True):
+    """It rests on the log before it, its own time, and the inputs that its part holds."""
+
+    kind: ClassVar[str] = "$decision"
+    stage: Literal["proposal", "approval", "redemption"]
+    verdict: Literal["allow", "deny", "escalate"]
+    cause: str
+    policy_set: bytes
+    policies: tuple[str, ...] = ()
+    quorum: Number = 0
+    expires: Number = 0
+    call: bytes = b""
+    """An escalation repeats its intent's digest, by which the same call finds it again."""
+
+
+class Approval(Step, frozen=True):
+    """The part holds the reason."""
+
+    kind: ClassVar[str] = "$approval"
+    stream: ClassVar[int] = SIGNED_CONTROL
+    granted: bool
+
+
+class Contract(Step, frozen=True):
+    """It has `resources` to itself until it ends. The rest is its standing, for arbitration."""
+
+    kind: ClassVar[str] = "$contract"
+    action: str
+    expires: Number
+    tally: tuple[Number, Number]
+    resources: tuple[Number, ...] = ()
+    person: bool = False
+    trust: Number = 0
+
+
+class Redemption(Step, frozen=True):
+    kind: ClassVar[str] = "$redemption"
+    resources: tuple[Number, ...] = ()
+
+
+class Revocation(Step, frozen=True):
+    """The part, if there is one, holds the reason."""
+
+    kind: ClassVar[str] = "$revocation"
+    superseded_by: Number = 0
+
+
+class Outcome(Step, frozen=True):
+    """The part, if there is one, holds the result. `error` is an exception's class."""
+
+    kind: ClassVar[str] = "$outcome"
+    succeeded: bool
+    resources: tuple[Number, ...] = ()
+    error: str | None = None
+
+
 KINDS: dict[str, type[Body]] = {
     body.kind: body
-    for body in (Genesis, Signers, KeyAdded, Named, Requested, Removal, Completion, Readmission, Restore)
+    for group in (
+        (Genesis, Signers, KeyAdded, Named, Removal, Completion, Readmission, Restore),
+        (Activation, Registration, Hold, Release, Facts),
+        (Intent, Decision, Approval, Contract, Redemption, Revocation, Outcome),
+    )
+    for body in group
 }
 
 

@@ -5,8 +5,10 @@ in its record's transaction and never changes, so opening a store replays nothin
 the table by folding again. What a mark means is always read from the record that it points to.
 """
 
+from collections.abc import Iterator
 from enum import Enum
 
+from cenotaph.proofs import control
 from cenotaph.proofs.control import Body, Completion, KeyAdded, Named, Removal, Restore
 from cenotaph.proofs.keyid import KEY_ID_SIZE, is_erasable
 from cenotaph.proofs.record import Layout
@@ -21,9 +23,23 @@ class Topic(bytes, Enum):
     PART_REMOVED = b"p"
     LOOKUP_REMOVED = b"n"
     COMPLETED = b"c"
+    POLICIES = b"y"
+    ACTOR = b"a"
+    HOLD_ON = b"h"
+    FACTS_OF = b"f"
+    DEPENDANTS_OF = b"d"
+    CHANGE_OF = b"v"
+    CHANGE_BY = b"o"
+    STEP_OF = b"i"
+    ESCALATED_CALL = b"e"
+    CONTRACT_ON = b"g"
+    TALLY = b"t"
 
-    def of(self, target: bytes | int) -> bytes:
-        return self + (target.to_bytes(8) if isinstance(target, int) else target)
+    def of(self, *targets: bytes | int | str) -> bytes:
+        topic: bytes = self.value
+        for each in targets:
+            topic += each.to_bytes(8) if isinstance(each, int) else each.encode() if isinstance(each, str) else each
+        return topic
 
 
 def topics(layout: Layout, body: Body | None = None) -> set[bytes]:
@@ -49,7 +65,34 @@ def topics(layout: Layout, body: Body | None = None) -> set[bytes]:
             found.add(Topic.COMPLETED.of(body.removal))
         case Restore():
             found |= {Topic.KEY_LOST.of(key) for key in body.lost}
+        case Body():
+            found.update(_governed(layout.actor, body))
     return found
+
+
+def _governed(actor: int, body: Body) -> Iterator[bytes]:
+    if isinstance(body, control.Step):
+        yield Topic.STEP_OF.of(body.intent)
+    match body:
+        case control.Activation():
+            yield Topic.POLICIES.of()
+        case control.Registration():
+            yield Topic.ACTOR.of(body.subject)
+        case control.Hold() | control.Release():
+            yield from (Topic.HOLD_ON.of(), Topic.HOLD_ON.of(body.target))
+        case control.Facts():
+            yield from (Topic.FACTS_OF.of(body.resource), Topic.CHANGE_OF.of(body.resource))
+            yield from map(Topic.DEPENDANTS_OF.of, (*body.linked, *body.unlinked))
+        case control.Decision(verdict="escalate"):
+            yield from (Topic.ESCALATED_CALL.of(), Topic.ESCALATED_CALL.of(actor, body.call))
+        case control.Contract():
+            yield Topic.TALLY.of(actor, body.action)
+            yield from map(Topic.CONTRACT_ON.of, body.resources)
+        case control.Redemption():
+            yield from map(Topic.CHANGE_OF.of, body.resources)
+            yield from (Topic.CHANGE_BY.of(resource, actor) for resource in body.resources)
+        case control.Outcome():
+            yield from map(Topic.CHANGE_OF.of, body.resources)
 
 
 def lookup_of(body: Body | None) -> bytes | None:

@@ -166,10 +166,12 @@ class Records:
             range(1, self.size() + 1), [(time,)], key=lambda at: self.among(tables.events, "position", [at], "time")
         )
 
-    def positions(self, name: str, value: Any, after: int, before: int, backwards: bool) -> list[int]:
+    def positions(
+        self, name: str, value: Any, after: int, before: int, backwards: bool, limit: int = PAGE
+    ) -> list[int]:
         """One page of positions, from the index on a column of `events` or on the marks' `topic`."""
         statement = (statements.positions, name, backwards)
-        rows = self.database.read(statement, tenant=self.tenant, value=value, after=after, before=before, limit=PAGE)
+        rows = self.database.read(statement, tenant=self.tenant, value=value, after=after, before=before, limit=limit)
         return [row[0] for row in rows]
 
     def pointing(self, table: Table, name: str, values: Iterable[Any]) -> Rows:

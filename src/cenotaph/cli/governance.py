@@ -1,0 +1,324 @@
+"""Commands about intents: their stories, their approvals, and holds."""
+
+import sys
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from cenotaph.cli import output
+from cenotaph.cli.common import FAILED, NOT_DONE, Place, by_option, confirm, json_option, yes_option
+from cenotaph.cli.output import counted, note, say
+
+if TYPE_CHECKING:
+    from cenotaph.governance.evidence import Proposal, Replay
+
+reason_option = click.option("--reason", required=True, metavar="TEXT", help="Why, for the record.")
+
+
+def _text(value: Any) -> str | None:
+    from cenotaph.log.events import Unreadable
+
+    if isinstance(value, Unreadable):
+        return f"[{type(value).__name__.lower()}]"
+    return ", ".join(filter(None, map(_text, value))) or None if isinstance(value, tuple) else value
+
+
+def _summarise(it: "Proposal", show: Any = say) -> None:
+    arguments = output.to_json(it.arguments) if isinstance(it.arguments, dict) else _text(it.arguments)
+    waiting = it.status == "awaiting_approval"
+    pairs = {
+        "Intent": it.id,
+        "Status": it.status.replace("_", " ") + (f" ({it.approvals} of {it.quorum})" if waiting else ""),
+        "Action": it.action,
+        "Actor": _text(it.actor),
+        "Subject": _text(it.subjects),
+        "Resources": _text(it.resources),
+        "Arguments": None if arguments == "{}" else arguments,
+        "Reason": _text(it.reason),
+        "Why": it.why,
+        "Policies": _text(it.policies),
+        "Policy set": it.policy_set[:16],
+        "Expires": f"{output.when(it.expires)} UTC"
+        if it.status in ("awaiting_approval", "approved", "allowed")
+        else None,
+    }
+    output.facts(pairs, show)
+
+
+def _tell(it: "Proposal", as_json: bool) -> None:
+    if as_json:
+        output.json_lines([it])
+        return
+    _summarise(it)
+    say("")
+    for chapter in it.story:
+        by = (
+            f" by {_text(chapter.actor)}"
+            if chapter.actor and chapter.kind in ("intent", "approval", "revocation")
+            else ""
+        )
+        say(f"{chapter.position:>6}  {output.when(chapter.time)}  {chapter.kind}{by}: {chapter.summary}")
+        details = chapter.details
+        if chapter.kind == "decision" and isinstance(details, dict):
+            details = (details["context"] or {}) | details["inputs"] or None
+        if details is not None and chapter.kind != "intent":
+            say(f"{'':>29}{output.to_json(details) if isinstance(details, dict | list) else _text(details)}")
+
+
+@click.command()
+@click.argument("intent")
+@json_option
+@click.pass_obj
+def explain(place: Place, intent: str, as_json: bool) -> None:
+    """Tell an intent's story, from proposal to outcome. INTENT is its id or its position.
+
+    \b
+    Example:
+      cenotaph explain 01a2d558-fbe1-7853-b04e-b0837a1f2ae9
+    """
+    with place.open(read_only=True) as store:
+        _tell(store.governance.explain(intent), as_json)
+
+
+@click.group()
+def approvals() -> None:
+    """Decide the intents that wait for a person.
+
+    \b
+    Examples:
+      cenotaph approvals list
+      cenotaph approvals grant 412 --reason "Checked with the customer"
+    """
+
+
+approvals.add_command(explain, "show")
+
+
+@approvals.command("list")
+@json_option
+@click.pass_obj
+def list_(place: Place, as_json: bool) -> None:
+    """Show what awaits approval, oldest first.
+
+    \b
+    Example:
+      cenotaph approvals list
+    """
+    with place.open(read_only=True) as store:
+        found = store.governance.approvals()
+    if as_json:
+        output.json_lines(found)
+        return
+    rows = (
+        (it.position, it.action, _text(it.actor), f"{it.approvals} of {it.quorum}", output.when(it.expires), it.why)
+        for it in found
+    )
+    output.table(("Intent", "Action", "Actor", "Approvals", "Expires (UTC)", "Why"), rows)
+
+
+@approvals.command()
+@click.argument("intent")
+@reason_option
+@by_option
+@yes_option
+@json_option
+@click.pass_obj
+def grant(place: Place, intent: str, reason: str, by: str, yes: bool, as_json: bool) -> None:
+    """Approve an intent. It shows the exact arguments, and asks first.
+
+    An erasure or a policy change is carried out as soon as it has its quorum.
+
+    \b
+    Example:
+      cenotaph approvals grant 412 --reason "Checked with the customer"
+    """
+    with place.open() as store:
+        if not yes:
+            _summarise(store.governance.explain(intent), note)
+            confirm("Approve exactly this?")
+        done = store.governance.grant(intent, by=by, reason=reason)
+        unfinished = [each for each in store.erasures() if each.intent == done.id and each.status == "pending"]
+    _report(done, as_json)
+    if unfinished:
+        note("The erasure is recorded, and not complete: see `cenotaph erasures`.")
+        sys.exit(NOT_DONE)
+    if done.status == "denied":
+        sys.exit(FAILED)
+
+
+@approvals.command()
+@click.argument("intent")
+@reason_option
+@by_option
+@json_option
+@click.pass_obj
+def deny(place: Place, intent: str, reason: str, by: str, as_json: bool) -> None:
+    """Refuse an intent. One refusal ends it.
+
+    \b
+    Example:
+      cenotaph approvals deny 412 --reason "Wrong recipient"
+    """
+    with place.open() as store:
+        _report(store.governance.deny(intent, by=by, reason=reason), as_json)
+
+
+def _report(it: "Proposal", as_json: bool) -> None:
+    if as_json:
+        output.json_lines([it])
+    elif it.status == "awaiting_approval":
+        say(f"Recorded. It has {it.approvals} of the {it.quorum} approvals that it needs.")
+    else:
+        words = {"succeeded": "Approved, and carried out.", "approved": "Approved. Its actor can now go ahead."}
+        say(words.get(it.status) or f"The intent is {it.status}. {it.why}")
+
+
+@click.group()
+def hold() -> None:
+    """Stop a subject from being forgotten, or a resource from being changed.
+
+    \b
+    Example:
+      cenotaph hold place ada@example.org --reason "Claim 2027/14"
+    """
+
+
+@hold.command("place")
+@click.argument("subject", required=False)
+@click.option("--resource", metavar="NAME", help="Hold a resource in place of a subject.")
+@reason_option
+@by_option
+@json_option
+@click.pass_obj
+def place_(place: Place, subject: str | None, resource: str | None, reason: str, by: str | None, as_json: bool) -> None:
+    """Place a hold.
+
+    \b
+    Example:
+      cenotaph hold place ada@example.org --reason "Claim 2027/14"
+    """
+    with place.open() as store:
+        position = store.governance.place_hold(subject, resource=resource, reason=reason, actor=by)
+    if as_json:
+        output.json_lines([{"hold": position}])
+    else:
+        say(f"Placed hold {position}.")
+
+
+@hold.command()
+@click.argument("number", metavar="HOLD", type=int)
+@reason_option
+@by_option
+@click.pass_obj
+def release(place: Place, number: int, reason: str, by: str | None) -> None:
+    """Release a hold. A forget that it stopped has to be asked for again.
+
+    \b
+    Example:
+      cenotaph hold release 318 --reason "Settled"
+    """
+    with place.open() as store:
+        store.governance.release_hold(number, reason=reason, actor=by)
+    say(f"Released hold {number}.")
+
+
+@hold.command("list")
+@json_option
+@click.pass_obj
+def list_holds(place: Place, as_json: bool) -> None:
+    """Show the holds in force.
+
+    \b
+    Example:
+      cenotaph hold list
+    """
+    with place.open(read_only=True) as store:
+        found = store.governance.holds()
+    if as_json:
+        output.json_lines(found)
+    else:
+        rows = (
+            (it.position, output.when(it.time), it.on, _text(it.name), _text(it.actor) or "", _text(it.reason))
+            for it in found
+        )
+        output.table(("Hold", "Placed (UTC)", "On", "Name", "By", "Reason"), rows)
+
+
+@click.group()
+def governance() -> None:
+    """Register actors, revoke contracts, and check past decisions.
+
+    \b
+    Example:
+      cenotaph governance replay
+    """
+
+
+def show_replay(found: "Replay", as_json: bool, heading: str) -> None:
+    if as_json:
+        output.json_lines([found])
+        return
+    say(f"{counted(found.decisions, 'decision')} decided again. {heading}: {len(found.differences):,}.")
+    if found.differences:
+        rows = ((each.position, each.action, each.recorded, each.now, each.why) for each in found.differences)
+        output.table(("Decision", "Action", "Was", "Now", "Why"), rows)
+    if found.erased:
+        say(f"Left out, because their inputs were erased: {counted(len(found.erased), 'intent')}.")
+
+
+@governance.command()
+@json_option
+@click.pass_obj
+def replay(place: Place, as_json: bool) -> None:
+    """Decide every intent again from the log, and fail if a recorded decision differs.
+
+    \b
+    Example:
+      cenotaph governance replay --json
+    """
+    with place.open(read_only=True) as store:
+        store.unlock()
+        with output.progress("Replaying") as progress:
+            found = store.governance.replay(progress=progress)
+    show_replay(found, as_json, "Differences")
+    if found.differences:
+        sys.exit(FAILED)
+
+
+@governance.command()
+@click.argument("name")
+@click.option("--kind", type=click.Choice(["person", "agent"]), required=True, help="People outrank agents.")
+@click.option("--trust", type=click.IntRange(0, 100), default=0, help="Among equals, the higher wins.")
+@click.option("--role", "roles", multiple=True, metavar="CODE", help="For policies to test. May be repeated.")
+@by_option
+@click.pass_obj
+def register(place: Place, name: str, kind: Any, trust: int, roles: tuple[str, ...], by: str | None) -> None:
+    """Say what an actor is.
+
+    \b
+    Example:
+      cenotaph governance register deploy-bot --kind agent --trust 40 --role deployer
+    """
+    with place.open() as store:
+        store.governance.register(name, kind, trust=trust, roles=roles, actor=by)
+    say(f"Registered {name}.")
+
+
+@governance.command()
+@click.argument("intent")
+@reason_option
+@by_option
+@click.pass_obj
+def revoke(place: Place, intent: str, reason: str, by: str | None) -> None:
+    """End a contract that has not been redeemed, or withdraw an intent that is waiting.
+
+    \b
+    Example:
+      cenotaph governance revoke 412 --reason "No longer needed"
+    """
+    with place.open() as store:
+        store.governance.revoke(intent, by=by, reason=reason)
+    say("Revoked.")
+
+
+COMMANDS = (approvals, explain, hold, governance)

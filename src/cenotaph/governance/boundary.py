@@ -1,0 +1,66 @@
+"""Boundary contracts: which actor may append which types to which streams."""
+
+from collections.abc import Callable, Sequence
+from typing import NoReturn
+
+from cenotaph.errors import CenotaphError, ConflictError
+from cenotaph.governance import context, deciding
+from cenotaph.governance.deciding import Inputs
+from cenotaph.governance.declarations import APPEND
+from cenotaph.governance.gate import Gate, refusal
+from cenotaph.governance.intents import Call, Request
+from cenotaph.governance.journal import Journal
+from cenotaph.log import names, reader
+from cenotaph.log.batch import Batch
+from cenotaph.log.drafts import GOVERNANCE, Append, Form
+from cenotaph.proofs.control import Activation
+
+
+class CrossingError(CenotaphError):
+    def __init__(self, stream: str, form: Form) -> None:
+        super().__init__("the policy set does not permit this append")
+        self.stream, self.form = stream, form
+
+
+class Boundary:
+    """Checked inside the append's own transaction. It costs nothing while no policy speaks of appends."""
+
+    def __init__(self, gate: Callable[[], Gate]) -> None:
+        self._gate = gate
+
+    def check(self, batch: Batch, appends: Sequence[Append]) -> None:
+        view = batch.view
+        if Boundary not in view.memo:
+            active = view.records.last(type=Activation.kind)
+            view.memo[Boundary] = active is not None and view.state.body(active, Activation).boundaries
+        if view.memo[Boundary]:
+            for stream, form in {(append.stream, draft.form): 0 for append in appends for draft in append.drafts}:
+                self._check(batch, stream, form)
+
+    def _check(self, batch: Batch, stream: str, form: Form) -> None:
+        view, memo = batch.view, (Boundary, form.actor, form.type, stream)
+        if memo in view.memo:
+            return
+        if number := names.stream_number(stream):
+            stream = reader.stream_names(view, [number])[number] if batch.version(number) else stream
+        journal, entry = Journal(view, batch.chain.position), form.actor and view.entry("subject", form.actor)
+        actor = context.actor(journal, entry.position if entry else 0, form.actor or "")
+        answer = deciding.boundary(context.active_policies(journal), actor, {"type": form.type, "stream": stream})
+        if answer.verdict != "allow":
+            raise CrossingError(stream, form)
+        view.memo[memo] = True
+
+    def refused(self, error: CenotaphError) -> NoReturn:
+        """Raise why an append failed, once a crossing is on the record as a denied intent."""
+        if not isinstance(error, CrossingError):
+            raise error
+        form, gate = error.form, self._gate()
+        subjects = {name for owner in form.owners for name in owner.subjects}
+        if form.actor and names.contains(error.stream, form.actor):
+            subjects.add(form.actor)
+        call = Call(APPEND, (), {"type": form.type, "stream": error.stream})
+        request = Request(call, form.actor, tuple(sorted(subjects)), GOVERNANCE)
+        proposal = gate.describe(gate.run(lambda protocol: protocol.propose(request, Inputs()).position))
+        if proposal.status != "denied":
+            raise ConflictError("the policy set changed during the append: try it again")
+        raise refusal(proposal) from None

@@ -1,0 +1,265 @@
+"""`store.governance`."""
+
+import asyncio
+import math
+import time
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import closing
+from itertools import takewhile
+from pathlib import Path
+from typing import Any, ParamSpec, TypeAlias, TypeVar
+from uuid import UUID
+
+from cenotaph.errors import ContractError, CorruptError, InputError
+from cenotaph.governance import evidence, tokens
+from cenotaph.governance.administration import Administration
+from cenotaph.governance.deciding import Inputs
+from cenotaph.governance.declarations import OWN
+from cenotaph.governance.evidence import Proposal, Replay
+from cenotaph.governance.gate import Gate, refusal
+from cenotaph.governance.intents import Case, Intent, Request, reason_text
+from cenotaph.governance.policy import LONGEST_APPROVAL_SECONDS, PolicySet, load_policies
+from cenotaph.governance.protocol import Protocol, call_key
+from cenotaph.governance.tasks import Identity, Task, gated
+from cenotaph.log import names, payload
+from cenotaph.log.events import DEFAULT_PURPOSE, moment
+from cenotaph.proofs.control import Contract, Decision
+from cenotaph.proofs.fold import Topic
+
+P = ParamSpec("P")
+R = TypeVar("R")
+T = TypeVar("T")
+
+Provider = Callable[[Intent], Any]
+"""Answers from outside the log. Policies see the answer as `context.signals.<the provider's name>`."""
+
+Ref = UUID | str | int
+"""An intent's id, or its position."""
+
+FromArguments: TypeAlias = T | Callable[[dict[str, Any]], T]
+
+_POLL_SECONDS = 0.2
+
+
+class Governance(Administration):
+    def __init__(self, gate: Gate) -> None:
+        super().__init__(gate)
+        self.providers: dict[str, Provider] = {}
+
+    # Intents
+
+    def position(self) -> int:
+        """The end of the log. Take it before looking at the world, and give it as the intent's `seen`."""
+        return self._gate.log.records.size()
+
+    def propose(self, intent: Intent) -> Proposal:
+        """Record an intent and decide it. If it is `allowed`, `contract` gives its token."""
+        return self.propose_all([intent])[0]
+
+    def propose_all(self, intents: Iterable[Intent]) -> list[Proposal]:
+        """Several intents in one transaction, each decided on what the ones before it did."""
+        asked = [(_request(intent), self._consult(intent)) for intent in intents]
+        positions = self._gate.run(lambda protocol: [protocol.propose(*each).position for each in asked])
+        journal, now = self._gate.journal()
+        return [evidence.describe(Case.at(journal, position), now) for position in positions]
+
+    def _consult(self, intent: Intent | Proposal) -> Inputs:
+        if not self.providers or intent.action.startswith(OWN):
+            return Inputs()
+        if isinstance(intent, Proposal):
+            if not isinstance(intent.arguments, dict) or not isinstance(intent.resources, tuple):
+                return Inputs()
+            intent = Intent(
+                intent.action,
+                actor=intent.actor if isinstance(intent.actor, str) else None,
+                subject=[name for name in intent.subjects if isinstance(name, str)] or None,
+                resources=intent.resources,
+                arguments=intent.arguments,
+                purpose=intent.purpose,
+            )
+        signals = {}
+        for name, provider in self.providers.items():
+            names.code(name, "provider's name")
+            try:
+                signals[name] = payload.decode(payload.encode([provider(intent)]))[0]
+            except Exception:  # noqa: BLE001 - whatever went wrong, the answer is no
+                return Inputs(failed=name)
+        return Inputs(signals)
+
+    def explain(self, intent: Ref) -> Proposal:
+        """Where an intent stands, and its whole story."""
+        return self._gate.describe(intent)
+
+    # Approvals
+
+    def approvals(self) -> list[Proposal]:
+        """The intents that await approval, oldest first."""
+        journal, now = self._gate.journal()
+        oldest = now - LONGEST_APPROVAL_SECONDS * 10**6
+        escalations = takewhile(lambda each: each.record.time > oldest, journal.backwards(Topic.ESCALATED_CALL.of()))
+        cases = (
+            Case.at(journal, at) for at in sorted({each.body.intent for each in escalations if each.body.expires > now})
+        )
+        return [
+            evidence.describe(case, now) for case in cases if case.status(now) == "awaiting_approval" and case.call()
+        ]
+
+    def grant(self, intent: Ref, *, by: str, reason: str) -> Proposal:
+        """Approve an intent. One of Cenotaph's own operations is carried out as soon as it has its quorum."""
+        proposal = self._vote(intent, by, reason, granted=True)
+        return self._take_up(proposal) if proposal.action.startswith(OWN) else proposal
+
+    def deny(self, intent: Ref, *, by: str, reason: str) -> Proposal:
+        return self._vote(intent, by, reason, granted=False)
+
+    def _vote(self, intent: Ref, by: str, reason: str, *, granted: bool) -> Proposal:
+        by, reason = names.subject(by, "approver"), reason_text(reason)
+        return self._change(intent, lambda protocol, case: protocol.approve(case, by, reason, granted=granted))
+
+    def _change(self, intent: Ref, work: Callable[[Protocol, Case], object]) -> Proposal:
+        self._gate.run(lambda protocol: work(protocol, Case.find(protocol.journal, str(intent))))
+        return self.explain(intent)
+
+    def _take_up(self, proposal: Proposal) -> Proposal:
+        """Turn an approval into a contract, or put on the record that its time ran out."""
+        if proposal.status == "approved" and proposal.action in self._gate.operations:
+            self._gate.operations[proposal.action](proposal.position)
+            return self.explain(proposal.id)
+        if proposal.status == "approved" or (proposal.status == "denied" and proposal.quorum):
+            inputs = self._consult(proposal) if proposal.status == "approved" else Inputs()
+            return self._change(proposal.id, lambda protocol, case: protocol.settle(case, inputs))
+        return proposal
+
+    def wait(self, intent: Ref, timeout: float | None = None) -> Proposal:
+        """Wait until an intent is decided, or for `timeout` seconds. Any process can take up the wait."""
+        deadline = math.inf if timeout is None else time.monotonic() + timeout
+        records, proposal = self._gate.log.records, self._take_up(self.explain(intent))
+        if proposal.status == "awaiting_approval" and timeout != 0:
+            with closing(records.database.watch(records.tenant)) as watch:
+                while proposal.status == "awaiting_approval" and (left := deadline - time.monotonic()) > 0:
+                    watch.wait(min(left, _POLL_SECONDS))
+                    proposal = self._take_up(self.explain(intent))
+        return proposal
+
+    async def wait_async(self, intent: Ref, timeout: float | None = None) -> Proposal:
+        """`wait`, holding no thread or connection in between."""
+        deadline = math.inf if timeout is None else time.monotonic() + timeout
+        while True:
+            proposal = await asyncio.to_thread(self.wait, intent, 0)
+            if proposal.status != "awaiting_approval" or (left := deadline - time.monotonic()) <= 0:
+                return proposal
+            await asyncio.sleep(min(left, _POLL_SECONDS))
+
+    # Contracts
+
+    def contract(self, intent: Ref) -> str:
+        """The signed token of an allowed intent. Whoever holds it can redeem it, once."""
+        proposal = self._take_up(self.explain(intent))
+        journal, _ = self._gate.journal()
+        case = Case.at(journal, proposal.position)
+        contract, decision, call = case.last(Contract), case.last(Decision), case.call()
+        if proposal.status != "allowed" or not (contract and decision and call) or call.action.startswith(OWN):
+            raise refusal(proposal)
+        # Decisions are not signed, so one is worked out again before a signature vouches for it.
+        _, answer, policies = evidence.decide_again(journal, decision)
+        if answer is None:
+            raise ContractError("something that the decision rested on was erased", case.id)
+        if (
+            answer.verdict != "allow"
+            or contract.body.expires > decision.record.time + policies.contract_seconds * 10**6
+        ):
+            raise CorruptError("the log does not bear this decision out", decision.record.position)
+        key = call_key(journal, case.keys, call).hex()
+        claims = {"jti": str(case.id), "exp": contract.body.expires // 10**6, "action": call.action}
+        return tokens.sign(self._gate.log, tokens.CONTRACT, claims | {"key": key, "digest": case.body.call.hex()})
+
+    def redeem(
+        self,
+        token: str,
+        action: str,
+        *,
+        resources: Sequence[str] = (),
+        arguments: Mapping[str, Any] | None = None,
+        identity: Identity | None = None,
+    ) -> Task:
+        """Use a contract up for exactly this call, if the policy still allows it.
+
+        Raises:
+            DeniedError: It is altered, expired, revoked, used, for another call, or no longer allowed.
+        """
+        log = self._gate.log
+        key = log.view().state.trust.verifier_key(log.records.size())
+        intent = tokens.check_contract(token, key, action, resources=resources, arguments=arguments)
+        return self._redeem(self.explain(intent), identity)
+
+    def _redeem(self, proposal: Proposal, identity: Identity | None) -> Task:
+        inputs = self._consult(proposal)
+
+        def work(protocol: Protocol) -> Case | None:
+            case = Case.at(protocol.journal, proposal.position)
+            return case if protocol.redeem(case, inputs) else None
+
+        case = self._gate.run(work)
+        if case is None:
+            raise refusal(self.explain(proposal.id))
+        return Task(self._gate, case, moment(case.each(Contract)[-1].body.expires), identity)
+
+    def revoke(self, intent: Ref, *, by: str | None, reason: str) -> Proposal:
+        """End a contract that has not been redeemed, or withdraw an intent that is waiting."""
+        reason = reason_text(reason)
+        return self._change(intent, lambda protocol, case: protocol.revoke(case, by, reason))
+
+    def gate(
+        self,
+        action: str,
+        *,
+        actor: FromArguments[str],
+        subject: FromArguments[str | Sequence[str] | None],
+        resources: FromArguments[Sequence[str]] = (),
+        purpose: str = DEFAULT_PURPOSE,
+        seen: FromArguments[int | None] = None,
+        wait: float | None = 0,
+        identity: Identity | None = None,
+    ) -> Callable[[Callable[P, R]], Callable[P, R]]:
+        """Decorate a function, sync or async, so that it runs only under a contract for its exact arguments.
+
+        A call raises `DeniedError`, or `ApprovalPendingError` after `wait` seconds. The same call, made again once
+        it is approved, goes ahead.
+        """
+
+        def propose(arguments: dict[str, Any]) -> UUID:
+            given = {"actor": actor, "subject": subject, "resources": resources, "seen": seen}
+            values: dict[str, Any] = {name: each(arguments) if callable(each) else each for name, each in given.items()}
+            return self.propose(Intent(action, arguments=arguments, purpose=purpose, **values)).id
+
+        def start(proposal: Proposal) -> Task:
+            if proposal.status != "allowed":
+                raise refusal(proposal)
+            return self._redeem(proposal, identity)
+
+        async def begin_async(arguments: dict[str, Any]) -> Task:
+            proposal = await self.wait_async(await asyncio.to_thread(propose, arguments), wait)
+            return await asyncio.to_thread(start, proposal)
+
+        return lambda function: gated(
+            function, lambda arguments: start(self.wait(propose(arguments), wait)), begin_async
+        )
+
+    # Evidence
+
+    def replay(self, *, progress: Callable[[int, int], None] | None = None) -> Replay:
+        """Decide everything again from the log, and report where the record differs."""
+        return evidence.replay(self._gate.log, None, progress)
+
+    def simulate(self, draft: PolicySet | str | Path, *, progress: Callable[[int, int], None] | None = None) -> Replay:
+        """The past decisions that a draft would have given another verdict, each on the history as it was."""
+        return evidence.replay(
+            self._gate.log, draft if isinstance(draft, PolicySet) else load_policies(draft), progress
+        )
+
+
+def _request(intent: Intent) -> Request:
+    request = Request.of(intent)
+    if request.call.action.startswith(OWN):
+        raise InputError(f"actions that start with {OWN} are proposed by the operations that they stand for")
+    return request

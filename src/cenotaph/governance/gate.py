@@ -1,0 +1,103 @@
+"""Running the protocol's transactions, and telling approvers what they left waiting."""
+
+import logging
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+from uuid import UUID
+
+from cenotaph.errors import ApprovalPendingError, CenotaphError, DeniedError, UnavailableError
+from cenotaph.governance import evidence
+from cenotaph.governance.deciding import Inputs
+from cenotaph.governance.evidence import Proposal
+from cenotaph.governance.intents import Case, Request
+from cenotaph.governance.journal import Journal
+from cenotaph.governance.policy import PolicySet
+from cenotaph.governance.protocol import Protocol
+from cenotaph.log.batch import Batch
+from cenotaph.log.log import Log
+from cenotaph.log.writer import Writer
+from cenotaph.proofs.control import Decision
+
+logger = logging.getLogger("cenotaph")
+
+T = TypeVar("T")
+
+_RETRY_SECONDS = (0, 0.5, 2)
+
+
+class Gate:
+    def __init__(self, log: Log, writer: Writer, webhook: str | None) -> None:
+        self.log, self._writer, self._webhook = log, writer, webhook
+        self.operations: dict[str, Callable[[int], object]] = {}
+        """For each of Cenotaph's own actions, what carries out the approved intent at a position."""
+        self._notifier = ThreadPoolExecutor(1, "cenotaph-webhook")
+
+    def close(self) -> None:
+        self._notifier.shutdown()
+
+    def run(self, work: Callable[[Protocol], T], first_policies: PolicySet | None = None) -> T:
+        def attempt(batch: Batch) -> tuple[T, list[Case]]:
+            protocol = Protocol(batch, first_policies)
+            return work(protocol), protocol.escalated
+
+        result, escalated = self._writer.commit(attempt)
+        for case in escalated if self._webhook else ():
+            self._notifier.submit(self._notify, case.id, case.body.action, case.each(Decision)[-1].body)
+        return result
+
+    def journal(self) -> tuple[Journal, int]:
+        """The log as it is, and the time as it would record it."""
+        head = self.log.records.head()
+        assert head is not None
+        return Journal(self.log.view(), head.position), max(head.time, time.time_ns() // 1000)
+
+    def describe(self, intent: UUID | str | int) -> Proposal:
+        journal, now = self.journal()
+        return evidence.describe(Case.find(journal, str(intent)), now)
+
+    def offer(self, action: str, work: Callable[[Protocol, Case], object]) -> Callable[[Request], Proposal]:
+        """Make `work` one of Cenotaph's own operations, and return the only way to ask for it."""
+
+        def carry_out(protocol: Protocol, case: Case) -> int:
+            protocol.perform(case, Inputs(), lambda allowed: work(protocol, allowed))
+            return case.position
+
+        def ask(request: Request) -> Proposal:
+            return self.require_done(self.run(lambda each: carry_out(each, each.propose(request, Inputs()))))
+
+        self.operations[action] = lambda at: self.run(lambda each: carry_out(each, Case.at(each.journal, at)))
+        return ask
+
+    def require_done(self, intent: int) -> Proposal:
+        proposal = self.describe(intent)
+        if proposal.status != "succeeded":
+            raise refusal(proposal)
+        return proposal
+
+    def _notify(self, intent: UUID, action: str, decision: Decision) -> None:
+        from cenotaph.audit.posting import post
+        from cenotaph.governance import tokens
+
+        assert self._webhook is not None
+        claims = {"jti": str(intent), "exp": decision.expires // 10**6, "action": action, "quorum": decision.quorum}
+        for pause in _RETRY_SECONDS:
+            time.sleep(pause)
+            try:
+                body = tokens.sign(self.log, tokens.NOTICE, claims | {"tenant": self.log.tenant}).encode()
+                status, _ = post(self._webhook, body, "the approval webhook", {"Content-Type": "application/jwt"})
+                if 200 <= status < 300:
+                    return
+                raise UnavailableError(f"the approval webhook answered {status}")
+            except CenotaphError as error:
+                failure = error
+        logger.warning("nobody was told that the intent %s awaits approval: %s", intent, failure)
+
+
+def refusal(proposal: Proposal) -> CenotaphError:
+    """The error for an intent that did not go ahead."""
+    if proposal.status == "awaiting_approval":
+        wanted = proposal.quorum - proposal.approvals
+        return ApprovalPendingError(f"{proposal.why} It awaits {wanted} more approval(s)", proposal.id)
+    return DeniedError(proposal.why if proposal.status == "denied" else f"the intent is {proposal.status}", proposal.id)

@@ -1,0 +1,168 @@
+"""An intent, and how far it has got."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any, Literal, NamedTuple, TypeVar
+from uuid import UUID
+
+from cenotaph.errors import InputError, NotFoundError
+from cenotaph.governance.journal import Entry, Journal
+from cenotaph.log import drafts, names, payload
+from cenotaph.log.events import DEFAULT_PURPOSE
+from cenotaph.proofs import control
+from cenotaph.proofs.control import Approval, Body, Contract, Decision, Outcome, Redemption, Revocation
+from cenotaph.proofs.fold import Topic
+
+MAX_RESOURCES = 1000
+MAX_REASON = 10_000
+
+B = TypeVar("B", bound=Body)
+
+Status = Literal[
+    "denied", "awaiting_approval", "approved", "allowed", "expired", "revoked", "running", "succeeded", "failed"
+]
+
+
+@dataclass(frozen=True, slots=True)
+class Intent:
+    """What an actor would like to do. `subject` is whom the arguments are about, as for an event."""
+
+    action: str
+    _: KW_ONLY
+    actor: str | None
+    subject: str | Sequence[str] | None
+    resources: Sequence[str] = ()
+    arguments: Mapping[str, Any] = field(default_factory=dict)
+    purpose: str = DEFAULT_PURPOSE
+    seen: int | None = None
+    """The position of the log that the actor had seen. If a resource changed after it, the intent is stale."""
+    reason: str | None = None
+
+    def __repr__(self) -> str:
+        return f"Intent({self.action!r}, ...)"
+
+
+class Call(NamedTuple):
+    """What a contract is bound to, in the form in which it is recorded."""
+
+    action: str
+    resources: tuple[str, ...]
+    arguments: dict[str, Any]
+
+    @classmethod
+    def of(cls, action: str, resources: Sequence[str], arguments: Mapping[str, Any]) -> "Call":
+        if not isinstance(arguments, Mapping):
+            raise InputError("the arguments must be a mapping of names to JSON values")
+        return cls(
+            names.code(action, "action"),
+            resource_names(resources),
+            payload.decode(payload.encode([dict(arguments)]))[0],
+        )
+
+    def encode(self) -> bytes:
+        return payload.canonical(self)
+
+
+class Request(NamedTuple):
+    """An intent, checked before any lock is taken."""
+
+    call: Call
+    actor: str | None
+    subjects: tuple[str, ...]
+    purpose: str
+    seen: int | None = None
+    reason: str | None = None
+
+    @classmethod
+    def of(cls, intent: Intent) -> "Request":
+        if intent.seen is not None and (type(intent.seen) is not int or intent.seen < 0):
+            raise InputError("`seen` must be a position in the log")
+        call = Call.of(intent.action, intent.resources, intent.arguments)
+        reason = None if intent.reason is None else reason_text(intent.reason)
+        return cls(call, intent.actor, *drafts.owner(intent.subject, intent.purpose), intent.seen, reason)
+
+
+def resource_names(resources: Sequence[str]) -> tuple[str, ...]:
+    several = [resources] if isinstance(resources, str) else list(resources)
+    if len(several) > MAX_RESOURCES:
+        raise InputError(f"name at most {MAX_RESOURCES:,} resources")
+    return tuple(sorted({names.text(name, "resource's name") for name in several}))
+
+
+def reason_text(reason: object) -> str:
+    if not isinstance(reason, str) or not reason.strip() or len(reason) > MAX_REASON:
+        raise InputError(f"give a reason, of at most {MAX_REASON:,} characters")
+    return reason
+
+
+class Case:
+    """A recorded intent, with the records that followed from it."""
+
+    def __init__(self, journal: Journal, intent: Entry[control.Intent]) -> None:
+        self.journal, self.record, self.body = journal, intent.record, intent.body
+        self.position, self.actor = intent.record.position, intent.record.shape.actor
+        self.keys = intent.record.shape.parts[0] if intent.record.shape.parts else ()
+        self.steps = journal.all(Topic.STEP_OF.of(self.position))
+
+    @classmethod
+    def at(cls, journal: Journal, position: int) -> "Case":
+        return cls(journal, journal.get(position, control.Intent))
+
+    @classmethod
+    def find(cls, journal: Journal, intent: UUID | str) -> "Case":
+        """By its id, or by its position."""
+        text, records = str(intent).strip(), journal.view.records
+        try:
+            found = (
+                records.at([int(text)]) if text.isdecimal() and len(text) < 19 else records.with_ids([UUID(text).bytes])
+            )
+        except ValueError:
+            raise InputError("an intent is named by its id, a UUID, or by its position") from None
+        for record in found.values():
+            if record.type == control.Intent.kind and record.position <= journal.at:
+                return cls.at(journal, record.position)
+        raise NotFoundError("there is no such intent")
+
+    @property
+    def id(self) -> UUID:
+        return UUID(bytes=self.record.id)
+
+    def each(self, kind: type[B]) -> list[Entry[B]]:
+        return [step for step in self.steps if isinstance(step.body, kind)]
+
+    def last(self, kind: type[B]) -> Entry[B] | None:
+        return next(reversed(self.each(kind)), None)
+
+    def content(self) -> Any:
+        return self.journal.content(self.record)
+
+    def call(self) -> Call | None:
+        """None once it is erased."""
+        content = self.content()
+        if not isinstance(content, dict):
+            return None
+        return Call(self.body.action, tuple(content["resources"]), content["arguments"])
+
+    def approvers(self) -> tuple[int, ...]:
+        return tuple(
+            sorted({step.record.shape.actor for step in self.each(Approval) if step.body.granted} - {self.actor})
+        )
+
+    def escalation(self) -> Decision | None:
+        return next((step.body for step in reversed(self.each(Decision)) if step.body.verdict == "escalate"), None)
+
+    def status(self, time: int) -> Status:
+        decision, contract, outcome = self.last(Decision), self.last(Contract), self.last(Outcome)
+        if outcome:
+            return "succeeded" if outcome.body.succeeded else "failed"
+        if self.last(Redemption):
+            return "running"
+        if self.last(Revocation):
+            return "revoked"
+        if decision is None or decision.body.verdict == "deny":
+            return "denied"
+        if contract:
+            return "allowed" if time < contract.body.expires else "expired"
+        if time >= decision.body.expires:
+            return "denied"
+        return "approved" if len(self.approvers()) >= decision.body.quorum else "awaiting_approval"

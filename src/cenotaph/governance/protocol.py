@@ -1,0 +1,179 @@
+"""The steps of the protocol, each inside a transaction. The tenant's one order of commits is what arbitrates."""
+
+import hmac
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import msgspec
+
+from cenotaph.errors import ConflictError, ContractError, DeniedError, InputError
+from cenotaph.governance import context, deciding
+from cenotaph.governance.deciding import Inputs, Matter, Ruling, Stage
+from cenotaph.governance.declarations import APPROVE
+from cenotaph.governance.intents import Call, Case, Request
+from cenotaph.governance.journal import Drafting, Journal
+from cenotaph.governance.policy import PolicySet, Question, load_policies
+from cenotaph.log import sealing
+from cenotaph.log.batch import Batch
+from cenotaph.proofs import control
+from cenotaph.proofs.control import Activation, Approval, Body, Contract, Decision, Outcome, Redemption, Revocation
+from cenotaph.proofs.fold import Topic
+
+T = TypeVar("T")
+
+_SECOND = 1_000_000
+
+
+def call_key(journal: Journal, keys: tuple[bytes, ...], call: Call) -> bytes:
+    """The key of one call's digest. It comes from the subject's key, so the digest says nothing once they are gone."""
+    view = journal.view
+    if (Call, keys) not in view.memo:
+        view.memo[Call, keys] = sealing.derive(view.state.first_link, view.material(keys), b"call\0")
+    return hmac.digest(view.memo[Call, keys], call.encode(), "sha256")
+
+
+def call_digest(key: bytes, call: Call) -> bytes:
+    return hmac.digest(key, call.encode(), "sha256")
+
+
+class Protocol:
+    def __init__(self, batch: Batch, first_policies: PolicySet | None = None) -> None:
+        self.journal = journal = Drafting(batch)
+        self.time = journal.time
+        self.escalated: list[Case] = []
+        """The cases that this transaction puts before approvers."""
+        if journal.latest(Topic.POLICIES.of()) is None:
+            self.activate(first_policies or load_policies("embedded"), None)
+        self.policies = context.active_policies(journal)
+
+    def activate(self, policies: PolicySet, case: Case | None) -> None:
+        self.journal.add(
+            Activation(policies.digest, policies.boundaries),
+            actor=case.actor if case else 0,
+            cause=case.record if case else None,
+            keys=(self.journal.batch.tenant_key(),),
+            content=policies.source,
+        )
+
+    def _step(self, case: Case, body: Body, actor: int, content: Any = None) -> None:
+        cause = case.steps[-1].record if case.steps else case.record
+        keys = () if content is None else case.keys
+        case.steps.append(self.journal.add(body, actor=actor, cause=cause, keys=keys, content=content))
+
+    def propose(self, request: Request, inputs: Inputs) -> Case:
+        """Record and decide an intent. One that is already before approvers, or approved, is taken up instead."""
+        journal, call = self.journal, request.call
+        if request.seen is not None and request.seen > journal.at:
+            raise InputError("`seen` is a position that the log has not reached")
+        actor = journal.actor(request.actor)
+        keys, subjects = journal.seal_for(request.subjects, request.purpose)
+        digest = call_digest(call_key(journal, keys, call), call)
+        resources = journal.resources(call.resources, keys)
+        intent = control.Intent(call.action, request.purpose, digest, subjects, resources, request.seen)
+        ruling = deciding.decide(journal, self.policies, Matter(intent, actor, call), "proposal", self.time, inputs)
+        if ruling.answer.verdict == "escalate" and (twin := journal.latest(Topic.ESCALATED_CALL.of(actor, digest))):
+            case = self.settle(Case.at(journal, twin.body.intent), inputs)
+            if case.status(self.time) in ("awaiting_approval", "allowed"):
+                return case
+        content = {"resources": call.resources, "arguments": call.arguments, "reason": request.reason}
+        case = Case(journal, journal.add(intent, actor=actor, keys=keys, content=content))
+        self._record(case, ruling, "proposal", inputs)
+        return case
+
+    def settle(self, case: Case, inputs: Inputs) -> Case:
+        """Decide an escalated intent again, if it is approved or its time has run out."""
+        last = case.last(Decision)
+        if last and last.body.verdict == "escalate" and case.status(self.time) in ("approved", "denied"):
+            self._decide(case, "approval", inputs)
+        return case
+
+    def _decide(self, case: Case, stage: Stage, inputs: Inputs) -> None:
+        ruling = deciding.decide(self.journal, self.policies, Matter.of(case), stage, self.time, inputs)
+        self._record(case, ruling, stage, inputs)
+
+    def _record(self, case: Case, ruling: Ruling, stage: Stage, inputs: Inputs) -> None:
+        answer, intent = ruling.answer, case.body
+        waiting = answer.verdict == "escalate"
+        decision = Decision(
+            case.position,
+            stage,
+            answer.verdict,
+            answer.cause,
+            self.policies.digest,
+            answer.policies,
+            answer.quorum,
+            self.time + self.policies.approval_seconds * _SECOND if waiting else 0,
+            intent.call if waiting else b"",
+        )
+        content = {"inputs": msgspec.to_builtins(inputs), "context": ruling.seen} if case.call() else None
+        self._step(case, decision, case.actor, content)
+        if waiting:
+            self.escalated.append(case)
+        if answer.verdict != "allow" or stage == "redemption":
+            return
+        for beaten in ruling.beaten:
+            self._step(beaten, Revocation(beaten.position, superseded_by=case.position), case.actor)
+        current, previous = context.tally(self.journal, case.actor, intent.action, self.time)
+        contract = Contract(
+            case.position,
+            intent.action,
+            self.time + self.policies.contract_seconds * _SECOND,
+            (current + max(1, len(intent.resources)), previous),
+            () if self.policies.is_read(intent.action) else intent.resources,
+            ruling.actor.kind == "person",
+            ruling.actor.trust,
+        )
+        self._step(case, contract, case.actor)
+
+    def approve(self, case: Case, by: str, reason: str, *, granted: bool) -> None:
+        journal, status = self.journal, case.status(self.time)
+        if status != "awaiting_approval" and (granted or status != "approved"):
+            raise ConflictError(f"the intent is not awaiting approval: it is {status}")
+        if case.call() is None:
+            raise ConflictError("the intent was erased, so there is nothing to approve")
+        approver = journal.actor(by)
+        if granted and approver == case.actor:
+            raise DeniedError("nobody approves their own intent", case.id)
+        if granted and approver in case.approvers():
+            raise ConflictError("that person has approved it already")
+        actor = context.actor(journal, approver, str(journal.name(approver)))
+        answer = self.policies.answer(Question(APPROVE, actor, args={"action": case.body.action}))
+        if answer.verdict != "allow":
+            raise DeniedError(deciding.in_words(self.policies, answer.cause, answer.policies), case.id)
+        self._step(case, Approval(case.position, granted), approver, reason)
+        if not granted:
+            self._decide(case, "approval", Inputs())
+
+    def redeem(self, case: Case, inputs: Inputs) -> bool:
+        """Use the contract up. False: the policy no longer allows it, which is recorded and ends the contract."""
+        contract, status = case.last(Contract), case.status(self.time)
+        if contract is None or status != "allowed":
+            state = "was used already" if case.last(Redemption) else f"is {status}"
+            raise ContractError(f"the contract {state}", case.id)
+        # A contract from this very transaction was decided on this very state.
+        if contract.record.position <= self.journal.at:
+            self._decide(case, "redemption", inputs)
+            if case.status(self.time) == "denied":
+                return False
+        self._step(case, Redemption(case.position, contract.body.resources), case.actor)
+        return True
+
+    def revoke(self, case: Case, by: str | None, reason: str) -> None:
+        if (status := case.status(self.time)) not in ("allowed", "approved", "awaiting_approval"):
+            raise ConflictError(f"there is nothing left to revoke: the intent is {status}")
+        self._step(case, Revocation(case.position), self.journal.actor(by), reason if case.call() else None)
+
+    def conclude(self, case: Case, error: str | None, result: Any = None) -> None:
+        redemption = case.last(Redemption)
+        if redemption is None or case.last(Outcome):
+            raise ConflictError("the intent is not being carried out")
+        outcome = Outcome(case.position, error is None, redemption.body.resources, error)
+        self._step(case, outcome, case.actor, result if result is not None and case.call() else None)
+
+    def perform(self, case: Case, inputs: Inputs, work: Callable[[Case], T]) -> T | None:
+        """Carry out one of Cenotaph's own operations, in the transaction that redeems its contract."""
+        if self.settle(case, inputs).status(self.time) != "allowed" or not self.redeem(case, inputs):
+            return None
+        result = work(case)
+        self.conclude(case, None)
+        return result

@@ -1,0 +1,32 @@
+import itertools
+import time
+
+import pytest
+
+
+@pytest.fixture
+def governance(store):
+    return store.governance
+
+
+@pytest.fixture
+def policies(tmp_path):
+    """Write a policy set that extends the default one, and return its folder."""
+    numbers = itertools.count()
+
+    def write(cedar="", schema="", extends="embedded"):
+        folder = tmp_path / f"policies-{next(numbers)}"
+        folder.mkdir()
+        (folder / "schema.toml").write_text((f'extends = "{extends}"\n' if extends else "") + schema)
+        (folder / "own.cedar").write_text(cedar)
+        return folder
+
+    return write
+
+
+@pytest.fixture
+def later(monkeypatch):
+    """Move the clock that the log records on."""
+    real, ahead = time.time_ns, [0]
+    monkeypatch.setattr(time, "time_ns", lambda: real() + sum(ahead) * 10**9)
+    return ahead.append

@@ -1,0 +1,174 @@
+import json
+
+import pytest
+
+from cenotaph import ApprovalPendingError, DeniedError, Erased, NewEvent, NotFoundError, SubjectErasedError
+from tests.governance.asking import ask, mail
+
+
+def said(subject, **options):
+    return [NewEvent("Said", {"text": "I live in Ghent"}, subject=subject, **options)]
+
+
+@pytest.fixture
+def shared(site):
+    store = site.create(policies="four-eyes")
+    store.append("chat", said("marta"))
+    return store
+
+
+def test_the_one_operator_forgets_at_once_and_on_the_record(site, store):
+    store.append("chat", said("marta"))
+
+    erasure = store.forget("marta", reason="Marta Velde asked", actor="olga")
+
+    told = store.governance.explain(erasure.intent)
+    assert (erasure.status, told.status, told.actor, told.policies) == ("completed", "succeeded", "olga", ("operator",))
+    assert {type(told.reason), *map(type, told.subjects)} == {Erased}
+    assert "[erased]" in site.cli("explain", erasure.intent).stdout
+    assert site.json("explain", erasure.intent)[0]["reason"]["erased"]
+    assert store.certificate(erasure.position).statement.request == erasure.intent
+
+
+def test_four_eyes_needs_a_second_person_to_erase(site, shared, tmp_path):
+    forget = ("forget", "marta", "--reason", "asked", "--yes", "--by", "olga")
+    [asked], [again] = site.json(*forget, code=3), site.json(*forget, code=3)
+
+    assert (asked["status"], again["intent"]) == ("awaiting_approval", asked["intent"])
+    assert not next(shared.read("chat")).erased
+    assert shared.forget("marta", reason="nobody asked").status == "denied"
+    grant = ("approvals", "grant", asked["intent"], "--reason", "identity checked", "--yes", "--by")
+    site.cli(*grant, "olga", code=1)
+    assert "carried out" in site.cli(*grant, "sam").stdout
+
+    [erasure] = shared.erasures()
+    assert (erasure.status, next(shared.read("chat")).erased) == ("completed", True)
+    page = shared.certificate_page(erasure.position)
+    assert page.index("olga") < page.index("Approved by") < page.index("sam")
+    assert shared.verify(deep=True).erasures == 1
+
+
+def test_four_eyes_covers_readmission_policy_changes_registration_and_releases(shared):
+    governance = shared.governance
+
+    def agreed(operation):
+        with pytest.raises(ApprovalPendingError) as pending:
+            operation()
+        return lambda: governance.grant(pending.value.intent, by="sam", reason="ok").status == "succeeded"
+
+    hold = governance.place_hold("marta", reason="claim", actor="olga")
+    release = agreed(lambda: governance.release_hold(hold, reason="settled", actor="olga"))
+    assert [each.position for each in governance.holds()] == [hold]
+    assert release()
+    assert governance.holds() == []
+
+    governance.grant(shared.forget("marta", reason="asked", actor="olga").intent, by="sam", reason="ok")
+    readmit = agreed(lambda: shared.readmit("marta", reason="back", actor="olga"))
+    with pytest.raises(SubjectErasedError):
+        shared.append("chat", said("marta"))
+    assert readmit()
+    shared.append("chat", said("marta"))
+
+    assert agreed(lambda: governance.register("bot", "agent", actor="olga"))()
+    relax = agreed(lambda: governance.activate("embedded", actor="olga"))
+    assert shared.forget("marta", reason="asked", actor="olga").status == "awaiting_approval"
+    assert relax()
+    assert shared.forget("marta", reason="asked", actor="bot").status == "denied"
+    assert shared.forget("marta", reason="asked", actor="olga").status == "completed"
+    assert (governance.replay().differences, shared.verify(deep=True).erasures) == ([], 2)
+
+
+def test_a_readmission_that_was_refused_can_itself_be_forgotten(shared):
+    governance = shared.governance
+    governance.grant(shared.forget("marta", reason="asked", actor="olga").intent, by="sam", reason="ok")
+    with pytest.raises(ApprovalPendingError) as pending:
+        shared.readmit("marta", reason="back", actor="olga")
+    governance.deny(pending.value.intent, by="sam", reason="no")
+
+    governance.grant(shared.forget("marta", reason="tidy up", actor="olga").intent, by="sam", reason="ok")
+
+    assert [type(name) for name in governance.explain(pending.value.intent).subjects] == [Erased]
+
+
+def test_a_hold_stops_a_forget_whatever_the_policies_say(site, store, policies):
+    store.governance.activate(policies('@id("all") permit (principal, action, resource);', extends=None), actor="admin")
+    store.append("chat", said(["marta", "tomas"]))
+    [placed] = site.json("hold", "place", "tomas", "--reason", "claim 14")
+
+    assert [
+        store.forget(name, reason="asked", dry_run=dry).status for name in ("tomas", "marta") for dry in (True, False)
+    ] == ["held"] * 4
+    site.cli("forget", "tomas", "--reason", "asked", "--yes", code=3)
+    assert not next(store.read("chat")).erased
+    assert [(each["name"], each["reason"]) for each in site.json("hold", "list")] == [("tomas", "claim 14")]
+    site.cli("hold", "place", "thomas", "--reason", "misspelt", code=5)
+
+    site.cli("hold", "release", placed["hold"], "--reason", "settled")
+    assert store.forget("marta", reason="asked").status == "completed"
+
+
+def test_a_hold_placed_while_a_forget_awaits_approval_stops_it(shared):
+    asked = shared.forget("marta", reason="asked", actor="olga")
+    shared.governance.place_hold("marta", reason="claim", actor="counsel")
+
+    assert shared.governance.grant(asked.intent, by="sam", reason="ok").status == "denied"
+    assert not next(shared.read("chat")).erased
+
+
+def test_an_erasure_takes_intents_facts_and_telling_names_and_a_replay_says_which(site, store, governance):
+    governance.declare("account-marta@example.org", subject=None)
+    governance.declare("profile", subject="marta@example.org", facts={"load": 1})
+    hers, waiting = (
+        ask(governance, "update", "account-marta@example.org", subject="marta@example.org"),
+        mail(governance),
+    )
+    on_her_facts, unrelated = ask(governance, "inspect", "profile"), ask(governance, "update", "web")
+
+    erasure = store.forget("marta@example.org", reason="asked")
+
+    found = governance.replay()
+    assert (found.differences, set(found.erased)) == ([], {hers.id, waiting.id, on_her_facts.id, erasure.intent})
+    assert governance.approvals() == []
+    for each in (hers, waiting, on_her_facts, unrelated):
+        assert "marta" not in json.dumps(site.json("explain", each.id))
+    with pytest.raises(DeniedError):
+        governance.contract(hers.id)
+    with pytest.raises(NotFoundError):
+        governance.place_hold(resource="account-marta@example.org", reason="gone", actor="sam")
+    assert "erased" in ask(governance, "update", "profile").why
+
+
+BOUNDARY = """
+@id("writers") @reason("Writers write drafts.")
+permit (principal, action == Action::"cenotaph.append", resource)
+when { principal.roles.contains("writer") && context.args.type == "Draft" && context.args.stream like "doc-*" };
+"""
+
+
+def test_a_boundary_says_who_may_append_what_where_and_a_rejection_is_recorded(site, store, governance, policies):
+    def draft(stream, kind="Draft", actor="quill"):
+        return other.append(stream, [NewEvent(kind, {"text": "secret plan"}, subject="marta", actor=actor)])
+
+    other = site.open()
+    draft("ledger", "Payment")
+    governance.register("quill", "agent", roles=["writer"], actor="admin")
+    governance.activate(policies(BOUNDARY), actor="admin")
+    [ledger] = store.streams()
+
+    assert draft("doc-1").added == 1
+    for crossing in [
+        ("ledger", "Payment"),
+        ("ledger",),
+        (f"#{ledger.number}",),
+        ("doc-1", "Approved"),
+        ("doc-1", "Draft", None),
+    ]:
+        with pytest.raises(DeniedError, match="No policy permits") as denied:
+            draft(*crossing)
+    with pytest.raises(DeniedError):
+        other.append_many({"doc-2": [NewEvent("Draft", 1, subject=None, actor="quill")], "ledger": said(None)})
+    site.cli("import", "-", "--no-subject", input='{"type": "Payment"}', code=1)
+
+    assert governance.explain(denied.value.intent).arguments == {"type": "Draft", "stream": "doc-1"}
+    assert len(list(store.read_all())) == 2
+    assert governance.replay().differences == []

@@ -1,0 +1,117 @@
+import contextlib
+import random
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from cenotaph import DeniedError, InputError
+from tests.governance.asking import ask, intent, redeem
+
+FREEZE = """@id("freeze") @reason("No updates to the database.")
+forbid (principal, action == Action::"update", resource == Resource::"db");"""
+
+
+@pytest.mark.parametrize("name", ["embedded", "four-eyes"])
+def test_the_shipped_sets_pass_their_own_cases(local_site, name):
+    assert "OK" in local_site.cli("policy", "check", name).stdout
+    assert all(case["ok"] for case in local_site.json("policy", "test", name))
+
+
+def test_a_case_that_does_not_hold_fails(local_site, policies):
+    folder = policies(FREEZE)
+    cases = [("right", "update", "deny"), ("wrong", "update", "allow"), ("denied by accident", "scale", "deny")]
+    text = "".join(
+        f'[[case]]\nname = "{n}"\naction = "{a}"\nexpect = "{e}"\nresource.name = "db"\n' for n, a, e in cases
+    )
+    (folder / "tests.toml").write_text(text, encoding="utf-8-sig", newline="\r\n")
+
+    assert [case["ok"] for case in local_site.json("policy", "test", folder, code=1)] == [True, False, False]
+
+
+@pytest.mark.parametrize(
+    ("cedar", "schema", "cause"),
+    [
+        (
+            '@id("a") forbid (principal, action, resource) when { resource.colour == "red" };',
+            "",
+            "policy a does not fit",
+        ),
+        (
+            '@id("a") forbid (principal, action, resource) when { resource.facts.load > 1 };',
+            "",
+            "policy a does not fit",
+        ),
+        ('@id("a") forbid (principal, action == Action::"typo", resource);', "", "policy a does not fit"),
+        ("forbid (principal, action, resource);", "", "needs an @id"),
+        ('@id("tools") forbid (principal, action, resource);', "", "needs an @id"),
+        ('@id("a") @escalate("1") permit (principal, action, resource);', "", "goes on a forbid"),
+        ("forbid (principal", "", "own.cedar cannot be used"),
+        ("", '[actions.pay]\nargs = { n = "int" }', "the type of n must be"),
+        ("", '[actions."cenotaph.forget"]', "Cenotaph's own"),
+        ("", "contract_second = 5", "unknown field"),
+    ],
+)
+def test_a_faulty_set_is_refused_with_the_cause(local_site, policies, cedar, schema, cause):
+    assert cause in local_site.cli("policy", "check", policies(cedar, schema), code=2).stderr
+
+
+def test_a_set_that_could_never_be_replaced_is_not_activated(local_site, policies):
+    folder = policies('@id("a") permit (principal, action in Action::"tool", resource);', extends=None)
+    with pytest.raises(InputError, match="never be replaced"):
+        local_site.create().governance.activate(folder, actor="admin")
+
+
+def test_simulate_shows_what_a_draft_would_change_and_activating_it_is_on_the_record(site, store, governance, policies):
+    before = [ask(governance, "update", name) for name in ("db", "web")]
+    token, draft, size = governance.contract(before[0].id), policies(FREEZE), governance.position()
+
+    [simulated] = site.json("policy", "simulate", draft)
+
+    assert [(each["intent"], each["recorded"], each["now"], each["why"]) for each in simulated["differences"]] == [
+        (str(before[0].id), "allow", "deny", "No updates to the database.")
+    ]
+    assert governance.position() == size
+    site.cli("policy", "activate", draft, "--by", "olga", "--reason", "migration")
+    with pytest.raises(DeniedError, match="No updates"):
+        governance.redeem(token, "update", resources=["db"])
+    assert ask(governance, "create").policy_set not in ("", before[0].policy_set)
+    *_, activation = store.read_all(type="$policy", control=True)
+    assert (governance.explain(activation.causation_id).reason, activation.actor) == ("migration", "olga")
+    assert '@id("freeze")' in site.cli("policy", "show").stdout
+    assert "Differences: 0" in site.cli("governance", "replay").stdout
+
+
+def test_ten_thousand_concurrent_proposals_replay_to_the_same_decisions(site, governance):
+    resources = [f"r{n}" for n in range(2000)]
+    for n in range(8):
+        governance.register(f"actor-{n}", "person" if n == 0 else "agent", trust=n // 2, actor="admin")
+    for n in range(30):
+        governance.declare(
+            resources[n],
+            subject=None,
+            owner="actor-0",
+            facts={"capacity": 4, "load": 3 * n},
+            depends_on=[resources[n + 1]],
+        )
+    handles = [governance, site.open().governance]
+
+    def work(n):
+        rng, own, statuses = random.Random(n), handles[n % 2], []
+        for _ in range(25):
+            actions = rng.choices(["update", "inspect", "scale", "delete", "unheard-of"], [8, 4, 2, 2, 1], k=50)
+            proposals = own.propose_all(
+                intent(action, rng.choice(resources), actor=f"actor-{n}", capacity=2) for action in actions
+            )
+            statuses += [proposal.status for proposal in proposals]
+            with contextlib.suppress(DeniedError):
+                redeem(own, proposals[0]).finish()
+        return statuses
+
+    with ThreadPoolExecutor(8) as pool:
+        statuses = Counter(status for each in pool.map(work, range(8)) for status in each)
+
+    found = site.open(read_only=True).governance.replay()
+    assert (statuses.total(), found.differences, found.erased) == (10_000, [], [])
+    assert found.decisions >= 10_000
+    assert min(statuses[each] for each in ("allowed", "denied", "awaiting_approval")) > 500
