@@ -13,7 +13,9 @@ from cenotaph.log import names, payload, sealing
 from cenotaph.proofs import control
 from tests.audit.logs import ADA, BOB, EVE, PURGED, Intruder, configure, say
 from tests.audit.restores import by_command
+from tests.governance.asking import ask, redeem
 from tests.proofs import independent
+from tests.governance.asking import ask, redeem
 from tests.proofs.independent import PAGE, RefusedError
 
 
@@ -23,7 +25,7 @@ def blocks(language):
 
 HEX = re.sub("#.*", "", "".join(blocks("hex")))
 EXAMPLE = {name: bytes.fromhex(value) for name, value in re.findall(r"^(\w+) =(.*(?:\n .*)*)", HEX, re.MULTILINE)}
-LEAVES = [EXAMPLE[f"leaf{position}"] for position in range(1, 10)]
+LEAVES = [EXAMPLE[f"leaf{position}"] for position in range(1, 7)]
 [NOTE], [KEY] = blocks("note"), map(str.strip, blocks("vkey"))
 
 
@@ -43,30 +45,30 @@ def test_the_page_lists_every_kind_of_control_record_with_its_members():
 def test_the_worked_example_follows_from_the_page():
     it = EXAMPLE
     records = independent.check_log(LEAVES, [NOTE], KEY)
-    event = records[4]
+    event = records[5]
 
     assert it["first_link"] == independent.first_link(it["store"], "default") == records[0].previous
-    assert (event.hash, event.digests) == (it["hash5"], [independent.h(it["part"])])
+    assert (event.hash, event.digests) == (it["hash6"], [independent.h(it["part"])])
     assert it["tag"] == independent.tag(it["naming_key"], "subject", "ada")
     assert it["marker"] == independent.marker(it["tag"])
-    assert b64decode(records[2].body["lookup"]) == independent.lookup(it["salt"], it["tag"])
+    assert b64decode(records[3].body["lookup"]) == independent.lookup(it["salt"], it["tag"])
     assert it["cipher_key"] == independent.cipher_key(it["first_link"], [it["secret"]], it["part"][:5])
     opened = independent.open_part(it["first_link"], event, 0, it["part"], {event.erasable[0]: it["secret"]})
     assert opened == b'[{"text":"Hi"}]'
-    assert [records[7].body] == list(map(json.loads, blocks("json")))
+    assert [records[3].body] == list(map(json.loads, blocks("json")))
 
 
 def test_this_release_still_reads_the_worked_example(tmp_path):
-    it, event = EXAMPLE, independent.parse(EXAMPLE["leaf5"])
+    it, event = EXAMPLE, independent.parse(EXAMPLE["leaf6"])
     lines = [{"record": b64encode(leaf).decode()} for leaf in LEAVES]
-    lines = [{"format": "cenotaph-bundle/1", "records": 9}, *lines, {"checkpoint": NOTE}]
+    lines = [{"format": "cenotaph-bundle/1", "records": 6}, *lines, {"checkpoint": NOTE}]
     (tmp_path / "bundle").write_text("\n".join(map(json.dumps, lines)))
     link, header = it["first_link"], it["part"][:5]
     seal = sealing.Seal(
         sealing.cipher_for(link, [it["secret"]], header), header, link, "Said", 1, 0, (*event.erasable,)
     )
 
-    assert check_evidence(tmp_path / "bundle", KEY).covered == 9
+    assert check_evidence(tmp_path / "bundle", KEY).covered == 6
     assert payload.assemble([seal.open(event.id, it["part"])]) == ({"text": "Hi"}, None)
     assert names.marker(names.tag(it["naming_key"], "subject", "ada")) == it["marker"]
     parts = [text.encode() for text in re.findall(r"^part \d +(\[.*?\])(?:  |$)", PAGE, re.MULTILINE)]
@@ -85,6 +87,12 @@ def lived(site):
     say(store, None, stream="system")
     first_key = str(store.verifier_key())
     store.rotate_signers()
+    governance = store.governance
+    governance.register("agent", "agent", actor="officer")
+    governance.declare("api", subject=None, owner="officer", depends_on=["db"])
+    governance.release_hold(governance.place_hold(BOB, reason="claim", actor="officer"), reason="settled", actor="officer")
+    governance.revoke(ask(governance, "update", "db").id, by="officer", reason="no")
+    redeem(governance, governance.grant(ask(governance, "unheard-of", "api").id, by="officer", reason="yes")).finish()
     store.forget(ADA, reason="asked", actor="officer")
     store.readmit(ADA, reason="came back")
     say(store, "zoe")

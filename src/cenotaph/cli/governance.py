@@ -73,8 +73,9 @@ def explain(place: Place, intent: str, as_json: bool) -> None:
     """Tell an intent's story, from proposal to outcome. INTENT is its id or its position.
 
     \b
-    Example:
+    Examples:
       cenotaph explain 01a2d558-fbe1-7853-b04e-b0837a1f2ae9
+      cenotaph approvals show 412 --json
     """
     with place.open(read_only=True) as store:
         _tell(store.governance.explain(intent), as_json)
