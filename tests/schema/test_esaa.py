@@ -77,6 +77,7 @@ def test_a_log_of_mixed_versions_folds_and_imports_once(local_site):
             lines(("0.4.1", "claim", {})) + "\n" + lines(("0.4.1", "claim", {}), start=3),
             "line 2: event_seq should be 2",
         ),
+        (lines(("0.4.1", "claim", {})).replace(": 1,", ': "1",'), "line 1: event_seq must be a whole number"),
         (lines(("9.0", "claim", {})), "line 1: the schema_version must be one of"),
         ('{"type": "x"}', "line 1: an ESAA event needs"),
     ],

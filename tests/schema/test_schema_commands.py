@@ -1,5 +1,7 @@
 import itertools
 import json
+import os
+import subprocess
 import sys
 
 import pytest
@@ -89,6 +91,27 @@ def test_list_and_check_compare_the_settings_registry_with_what_is_stored(site, 
     ]
     assert "the log holds Paid version 3, which has no path" in site.cli("schema", "check", code=1).stdout
     assert "not a Paid" in site.cli("append", "s", "Paid", "--subject", "m", input=json.dumps(data), code=2).stderr
+
+
+def test_check_says_when_the_export_lacks_todays_version(local_site, module):
+    local_site.cli("schema", "export", "--registry", module(V1), "--out", "schemas.json")
+    newer = module(V2.replace("Registry(Paid)", 'Registry(Paid, Step("Paid", 1))'))
+
+    assert "does not have today's Paid" in local_site.cli("schema", "check", "--registry", newer).stderr
+
+
+def test_the_data_map_leaves_out_no_field(local_site, module):
+    source = V1.replace("parties: list[Party]", "party: Party | str\n    earlier: 'Paid | None'")
+    paid = json.loads(local_site.cli("schema", "export", "--registry", module(source)).stdout)["types"]["Paid"]
+
+    assert [field["path"] for field in paid["fields"]][2:] == ["party.name", "party.role", "party", "earlier"]
+
+
+def test_an_export_is_the_same_in_every_process(module):
+    reference = module(V1.replace("amount: NotPersonal[int]", "tags: frozenset[str] = frozenset('abcdefgh')"))
+    command = [sys.executable, "-m", "cenotaph", "schema", "export", "--registry", reference]
+
+    assert len({subprocess.check_output(command, env=os.environ | {"PYTHONHASHSEED": seed}) for seed in "12"}) == 1
 
 
 def test_a_registry_that_cannot_be_loaded_is_named(local_site, module):

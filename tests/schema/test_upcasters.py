@@ -1,4 +1,7 @@
+from typing import Annotated
+
 import pytest
+from pydantic import AfterValidator
 
 from cenotaph import (
     Erased,
@@ -189,7 +192,52 @@ def test_steps_can_be_declared_in_a_file_that_the_settings_name(site):
     assert site.json("read", "--raw")[0]["type"] == "Joined"
 
 
-def test_a_misspelt_step_file_names_the_mistake(tmp_path):
-    (tmp_path / "steps.toml").write_text('[[step]]\ntype = "T"\nversion = 1\nrenam = {}\n')
-    with pytest.raises(InputError, match="unknown field `renam`"):
+@pytest.mark.parametrize(
+    ("line", "cause"), [("renam = {}", "unknown field `renam`"), ('to = "A B"', "step 1: the type")]
+)
+def test_a_misspelt_step_file_names_the_mistake(tmp_path, line, cause):
+    (tmp_path / "steps.toml").write_text(f'[[step]]\ntype = "T"\nversion = 1\n{line}\n')
+    with pytest.raises(InputError, match=cause):
         load_steps(tmp_path / "steps.toml")
+
+
+def test_an_old_model_that_could_never_be_read_is_not_written(local_site):
+    store = local_site.create(registry=TODAY)
+    with pytest.raises(InputError, match="the step from Signup version 2 raised"):
+        store.append("s", [NewEvent.of(OLD.model_copy(update={"name": "Marta"}), subject="marta")])
+    assert store.version("s") == 0
+
+
+def test_a_validator_that_fails_names_the_position_and_not_the_data(local_site):
+    class Priced(EventModel):
+        currency: Annotated[str, AfterValidator(lambda name: {"euro": "euro"}[name])]
+
+    local_site.create().append("s", [NewEvent("Priced", {"currency": "Marta"}, subject="marta")])
+    with pytest.raises(SchemaError, match=r"position \d+: a validator of Priced raised KeyError$"):
+        list(local_site.open(registry=Registry(Priced)).read("s"))
+
+
+def test_an_event_with_no_items_splits_into_none_and_uses_up_no_limit(local_site):
+    store = local_site.create(registry=Registry(Step("T", 1, each="lines")))
+    shapes = [{}, {"lines": None}, {"lines": []}, {"lines": [1]}, {"lines": [2]}]
+    store.append("s", [NewEvent("T", data, subject=None, schema_version=1) for data in shapes])
+
+    assert [event.data for event in store.read("s", limit=1)] == [{"lines": 1}]
+
+
+def test_what_was_filled_in_follows_renames_and_splits_of_a_long_list(local_site):
+    steps = [
+        Step("T", 1, default={"lines.*.n": 1, "lines.*.old": 1}),
+        Step("T", 2, rename={"lines.*.n": "count", "lines": "line"}, drop=["line.*.old"]),
+        Step("T", 3, compute={"line.*.twice": lambda count: 2 * count}),
+        Step("T", 4, each="line"),
+    ]
+    local_site.create().append("s", [NewEvent("T", {"lines": [{"n": 5}, {}] * 10_000}, subject=None)])
+
+    filled = [event.filled for event in local_site.open(registry=Registry(*steps)).read("s")]
+    assert filled == [(), ("line.count", "line.twice")] * 10_000
+
+
+def test_a_rename_to_a_path_is_refused():
+    with pytest.raises(SchemaError, match="not a path"):
+        Step("T", 1, rename={"address.town": "address.city"})

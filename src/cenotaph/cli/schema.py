@@ -122,13 +122,16 @@ def check(place: Place, against: Path | None, registry: str | None, upcasters: P
                 stored |= store.stored_types().keys()
     elif not against:
         raise InputError("there is neither a store nor an export to check against: pass --against FILE")
+    earlier = checking.load(against) if against else None
     try:
         today = _registry(place, registry, upcasters)
-        problems = list(checking.problems(today, checking.load(against) if against else None, sorted(stored)))
+        problems = list(checking.problems(today, earlier, sorted(stored)))
     except SchemaError as error:
         problems = [str(error)]
-    if not against:
+    if earlier is None:
         note("Without an earlier export, a model that changed cannot be noticed: pass --against FILE.")
+    elif not problems and (new := checking.unrecorded(today, earlier)):
+        note(f"{against} does not have today's {', '.join(new)}: export again, or changes to them will pass.")
     if as_json:
         output.json_lines([{"ok": not problems, "problems": problems}])
     elif problems:

@@ -32,7 +32,9 @@ class Esaa(Format):
         if version is None:
             raise InputError(f"the schema_version must be one of {', '.join(_VERSIONS)}")
         sequence = rest["event_seq"]
-        if type(sequence) is not int or self._sequence not in (None, sequence - 1):
+        if type(sequence) is not int:
+            raise InputError("event_seq must be a whole number, without quotes or a point")
+        if self._sequence not in (None, sequence - 1):
             raise InputError(f"event_seq should be {(self._sequence or 0) + 1}: events are missing or out of order")
         self._sequence = sequence
         # Every ESAA log counts its ids from 1, so a log is known by its first event.

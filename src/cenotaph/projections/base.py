@@ -12,7 +12,7 @@ from cenotaph.errors import InputError
 from cenotaph.log import names, payload
 from cenotaph.log.events import Divisible, Event, type_names
 from cenotaph.log.feed import Schemas, Tombstone
-from cenotaph.schema.digest import digest
+from cenotaph.schema.digest import Digester
 
 S = TypeVar("S")
 
@@ -25,12 +25,15 @@ class Projection(ABC):
     """The events that it wants; by default, all."""
 
     def __init_subclass__(cls) -> None:
-        # Taken now, before any of its globals can have changed.
         super().__init_subclass__()
-        own = {name: each for name, each in vars(cls).items() if not name.startswith("__") or name == "__init__"}
-        cls._code = digest(cls._code, own)
+        cls._digester = cls._new_digester()
+        cls._digester(cls)  # The globals that it names are seen now, before any has changed.
 
-    _code: ClassVar[bytes] = b""
+    _digester: ClassVar[Digester]
+
+    @classmethod
+    def _new_digester(cls) -> Digester:
+        return Digester([each for each in cls.__mro__ if each.__module__ != __name__], getattr(cls, "_digester", None))
 
     def check(self) -> None:
         name = getattr(self, "name", None)
@@ -40,7 +43,9 @@ class Projection(ABC):
     def fingerprint(self, schemas: Schemas | None) -> bytes:
         """What was derived under another fingerprint is out of date."""
         wanted = type_names(self.types)
-        return digest(self.version, self._code, vars(self), wanted, schemas.digest(wanted) if schemas else None)
+        reading = schemas.digest(wanted) if schemas else None
+        # What an instance holds is not for its class to remember.
+        return self._new_digester()(self._digester(type(self)), vars(self), self.version, wanted, reading)
 
 
 class Fold(Projection, Generic[S]):
@@ -65,7 +70,11 @@ class Fold(Projection, Generic[S]):
         return state
 
     def hash(self, state: S) -> str:
-        return sha256(payload.canonical(payload.take_gaps(self.dump(state)))).hexdigest()
+        dumped = self.dump(state)
+        try:
+            return sha256(payload.canonical(payload.take_gaps(dumped))).hexdigest()
+        except TypeError:
+            raise InputError(f"the state of {self.name} is not JSON: define dump() and load()") from None
 
 
 class ReadModel(Projection):
@@ -88,14 +97,21 @@ class ReadModel(Projection):
         super().check()
         if not isinstance(getattr(self, "tables", None), MetaData):
             raise InputError(f"{self.name} needs `tables`, a SQLAlchemy MetaData")
+        if any(table.schema for table in self.tables.sorted_tables):
+            raise InputError(f"the tables of {self.name} must name no schema: they get one for each tenant")
         if type(self).forget is ReadModel.forget and not self.rebuild_to_forget:
             raise InputError(f"{self.name} has no way to forget: define forget(), or set rebuild_to_forget = True")
 
     def fingerprint(self, schemas: Schemas | None) -> bytes:
-        columns = [
-            (table.name, column.name, repr(column.type)) for table in self.tables.sorted_tables for column in table.c
-        ]
-        return digest(super().fingerprint(schemas), columns)
+        tables = {
+            table.name: (
+                [(column.name, repr(column.type), column.primary_key, column.nullable) for column in table.c],
+                {(type(each).__name__, *each.columns.keys()) for each in table.constraints if hasattr(each, "columns")},
+                {(index.name, index.unique, *index.columns.keys()) for index in table.indexes},
+            )
+            for table in self.tables.sorted_tables
+        }
+        return self._new_digester()(super().fingerprint(schemas), tables)
 
 
 @dataclass(frozen=True, slots=True)

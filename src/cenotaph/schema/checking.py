@@ -62,6 +62,12 @@ def problems(registry: Registry, earlier: Export | None, stored: Iterable[tuple[
             yield f"the log holds {name} version {version}, which has no path to today's"
 
 
+def unrecorded(registry: Registry, earlier: Export) -> list[str]:
+    """The types whose present version the export lacks, so that a change to it would go unnoticed."""
+    recorded = {name: each.version for name, each in earlier.types.items()}
+    return sorted(name for name, version in registry.current.items() if recorded.get(name) != version)
+
+
 def _sorted(fields: list[dict[str, Any]]) -> list[dict[str, Any]]:
     return sorted(fields, key=lambda field: field["path"])
 

@@ -1,10 +1,10 @@
 """What a model looks like from outside: its JSON Schema, and whose data each field is."""
 
 from collections.abc import Iterator
-from functools import cache
 from typing import Any, NamedTuple
 
 from pydantic import BaseModel
+from pydantic.json_schema import GenerateJsonSchema
 
 from cenotaph.schema.fields import Spec, specs
 
@@ -18,9 +18,19 @@ class Field(NamedTuple):
     """None: the event's."""
 
 
-@cache
+class _Steady(GenerateJsonSchema):
+    def encode_default(self, dft: Any) -> Any:
+        # The order of a set differs from one process to the next.
+        encoded = super().encode_default(dft)
+        return sorted(encoded, key=repr) if isinstance(dft, set | frozenset) else encoded
+
+    def handle_invalid_for_json_schema(self, schema: Any, error_info: str) -> dict[str, Any]:
+        """A type with a validator of its own may take anything."""
+        return {}
+
+
 def json_schema(model: type[BaseModel]) -> dict[str, Any]:
-    return model.model_json_schema(by_alias=False)
+    return model.model_json_schema(by_alias=False, schema_generator=_Steady)
 
 
 def data_map(model: type[BaseModel]) -> list[Field]:
@@ -47,5 +57,7 @@ def _value(spec: Spec, field: Field, within: tuple[type[BaseModel], ...]) -> Ite
     for model in spec.models:
         if model not in within:
             yield from _model(model, field, within)
-    if not (spec.item or spec.models):
-        yield field if field.personal else Field(field.path, False, None, None)
+    # Where a model holds itself, one line stands for all that is below.
+    if spec.whole or not set(spec.models).isdisjoint(within):
+        personal = field.personal or not spec.whole
+        yield field._replace(personal=True) if personal else Field(field.path, False, None, None)

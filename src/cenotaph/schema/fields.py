@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass, replace
 from functools import cache
-from types import UnionType
 from typing import Annotated, Any, Literal, TypeAlias, TypeVar, Union, get_args, get_origin
 
 from pydantic import BaseModel, RootModel
@@ -11,6 +10,7 @@ from pydantic_core import core_schema
 from cenotaph.errors import SchemaError
 from cenotaph.log import names
 from cenotaph.log.events import Unreadable
+from cenotaph.schema.hints import annotations, arms, inside, is_model, is_union
 
 T = TypeVar("T")
 
@@ -58,76 +58,62 @@ class Spec:
     """For a list with marks inside it."""
     models: tuple[type[BaseModel], ...] = ()
     """The models that the value may be, if they have marks inside them."""
-
-    def is_marked(self) -> bool:
-        return self != Spec()
+    whole: bool = True
+    """Whether the value may be something without marks inside it, which is sealed or kept in one piece."""
 
 
 def _readable(annotation: Any) -> Any:
-    if get_origin(annotation) not in (Union, UnionType):
+    if not is_union(annotation):
         return annotation
     return Union[tuple(each for each in get_args(annotation) if each is not Unreadable)]  # noqa: UP007
 
 
-def flatten(annotation: Any) -> tuple[list[Any], list[Any]]:
-    """The types that a value may have, and the marks on any of them."""
-    origin, arguments = get_origin(annotation), get_args(annotation)
-    if hasattr(annotation, "__value__"):  # The `type` statement.
-        return flatten(annotation.__value__)
-    if origin is Annotated:
-        kinds, marks = flatten(arguments[0])
-        return kinds, [*marks, *arguments[1:]]
-    if origin in (Union, UnionType):
-        each = [flatten(argument) for argument in arguments]
-        return [kind for kinds, _ in each for kind in kinds], [mark for _, marks in each for mark in marks]
-    return [annotation], []
+def _marks(notes: tuple[Any, ...]) -> tuple[_Mark | About, ...]:
+    if any(note is About or get_origin(note) is Annotated for note in notes):
+        raise SchemaError("write SubjectId[str], Personal[str], NotPersonal[str] or Annotated[str, About(...)]")
+    return tuple(note for note in notes if isinstance(note, _Mark | About))
 
 
-def is_model(kind: Any) -> bool:
-    return get_origin(kind) is None and isinstance(kind, type) and issubclass(kind, BaseModel)
+def _holds_marks(kind: Any, seen: list[Any]) -> bool:
+    if kind in seen:
+        return False
+    seen.append(kind)
+    return any(_marks(notes) or _holds_marks(each, seen) for inner in inside(kind) for each, notes in arms(inner))
 
 
-def _has_marks(annotation: Any, seen: set[Any]) -> bool:
-    kinds, marks = flatten(annotation)
-    if any(isinstance(mark, _Mark | About) for mark in marks):
-        return True
-    for kind in kinds:
-        inner = list(get_args(kind))
-        if isinstance(kind, type) and kind not in seen:
-            seen.add(kind)
-            if is_model(kind):
-                inner += annotations(kind).values()
-            elif hasattr(kind, "__dataclass_fields__") or hasattr(kind, "__total__") or hasattr(kind, "_fields"):
-                inner += kind.__annotations__.values()
-        if any(_has_marks(each, seen) for each in inner if not isinstance(each, list)):
-            return True
-    return False
+def _is_list(kind: Any) -> bool:
+    origin = get_origin(kind) or kind
+    return isinstance(origin, type) and issubclass(origin, list | tuple)
 
 
-def annotations(model: type[BaseModel]) -> dict[str, Any]:
-    return {name: field.rebuild_annotation() for name, field in model.model_fields.items()}
-
-
-def spec_of(annotation: Any, where: str) -> Spec:
-    kinds, marks = flatten(annotation)
+def spec_of(annotation: Any, where: str, within: tuple[Any, ...] = ()) -> Spec:
+    every = [(kind, _marks(notes)) for kind, notes in arms(annotation) if kind is not Unreadable]
+    valued = [arm for arm in every if arm[0] is not type(None)] or every
+    if len({marks for _, marks in valued}) > 1:
+        raise SchemaError(f"the types of {where} are marked differently: mark the union as a whole")
+    kinds, marks = [kind for kind, _ in valued], valued[0][1]
     said = {mark.kind for mark in marks if isinstance(mark, _Mark)}
-    about = next((mark for mark in reversed(marks) if isinstance(mark, About)), None)
-    if "not personal" in said and (about or len(said) > 1):
+    abouts = [mark for mark in reversed(marks) if isinstance(mark, About)]
+    if "not personal" in said and (abouts or len(said) > 1):
         raise SchemaError(f"{where} is marked both as personal and as not personal")
     item, models = None, []
-    for kind in (kind for kind in kinds if _has_marks(kind, set())):
+    marked = [kind for kind in kinds if _holds_marks(kind, [])]
+    for kind in marked:
         if is_model(kind) and not issubclass(kind, RootModel):
             models.append(kind)
-        elif item is None and (get_origin(kind) is list or (get_origin(kind) is tuple and ... in get_args(kind))):
-            item = spec_of(get_args(kind)[0], f"an item of {where}")
+        elif get_origin(kind) is list or (get_origin(kind) is tuple and ... in get_args(kind)):
+            if kind in within or sum(map(_is_list, kinds)) > 1:
+                raise SchemaError(f"{where} has marks in a list that holds itself or has a rival: use a model")
+            item = spec_of(get_args(kind)[0], f"an item of {where}", (*within, kind))
             if item.subject:
                 raise SchemaError(f"an item of {where} has no sibling to take its subject from: use SubjectId")
         else:
             # A dict's keys would stay in the skeleton, and can be personal themselves.
             raise SchemaError(f"{where} has marks inside it, so it must be a model or a list")
-    public = "not personal" in said if said or about else None
-    subject, purpose = (about.subject, about.purpose) if about else (None, None)
-    return Spec(public, "subject" in said, subject, purpose, item, tuple(models))
+    public = "not personal" in said if marks else None
+    subject = next((about.subject for about in abouts if about.subject), None)
+    purpose = next((about.purpose for about in abouts if about.purpose), None)
+    return Spec(public, "subject" in said, subject, purpose, item, tuple(models), len(marked) < len(kinds))
 
 
 @cache
@@ -135,7 +121,6 @@ def specs(model: type[BaseModel]) -> dict[str, Spec]:
     """Raises: SchemaError: The model's marks cannot be honoured."""
     if model.model_config.get("extra") == "allow":
         raise SchemaError(f"{model.__name__} must not allow extra fields: nothing says whose data they are")
-    model.model_rebuild()
     found = {name: spec_of(each, f"{model.__name__}.{name}") for name, each in annotations(model).items()}
     for name, spec in found.items():
         if spec.subject is not None and spec.subject not in found:

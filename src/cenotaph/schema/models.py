@@ -1,18 +1,17 @@
-"""Event models: into sealed parts when written, and back, erased fields and all, when read."""
+"""Event models, and how one is cut into sealed parts."""
 
 from collections import defaultdict
-from functools import cache
-from typing import Any, ClassVar, NamedTuple, TypeVar, get_args
+from typing import Any, ClassVar, NamedTuple, TypeVar
 
-from pydantic import BaseModel, ConfigDict, TypeAdapter, ValidationError
+from pydantic import BaseModel, ConfigDict, ValidationError
 from pydantic_core import PydanticSerializationError
 
 from cenotaph.errors import InputError, SchemaError
-from cenotaph.log import names, payload
+from cenotaph.log import payload
 from cenotaph.log.drafts import Owner, owner
-from cenotaph.log.events import Divisible, Unreadable
-from cenotaph.schema.fields import Spec, annotations, flatten, is_model, specs
-from cenotaph.schema.steps import Path, first_gap
+from cenotaph.log.events import Divisible
+from cenotaph.schema.fields import Spec, specs
+from cenotaph.schema.steps import Path
 
 M = TypeVar("M", bound=BaseModel)
 
@@ -32,7 +31,7 @@ class EventModel(BaseModel, Divisible):
         super().__init_subclass__(**options)
         if type(version) is not int or version < 1:
             raise SchemaError(f"the version of {cls.__name__} must be a positive integer")
-        cls.event_name, cls.event_version = names.code(name or cls.__name__, "type"), version
+        cls.event_name, cls.event_version = name or cls.__name__, version
 
     def divide(self, subject: object, purpose: str, metadata: Any) -> tuple[tuple[Owner, ...], list[bytes]]:
         name = type(self).__name__
@@ -114,53 +113,3 @@ def validate(model: type[M], plain: Any) -> M:
 def explain(error: ValidationError) -> str:
     """Where validation failed and how, without the values, or the keys of dicts below the top."""
     return "; ".join(f"{each['loc'][0] if each['loc'] else 'the data'}: {each['type']}" for each in error.errors()[:5])
-
-
-def revive(annotation: Any, plain: Any) -> Any:
-    """Validate what can be read, and keep what cannot. A model with a gap in it skips its own validators."""
-    if isinstance(plain, Unreadable):
-        return plain
-    if not first_gap(plain):
-        return _adapter(annotation).validate_python(plain, strict=False, by_alias=False, by_name=True)
-    failure = None
-    for kind in flatten(annotation)[0]:
-        origin = getattr(kind, "__origin__", None)
-        try:
-            if is_model(kind) and isinstance(plain, dict) and _fits(kind, plain):
-                fields = annotations(kind)
-                return kind.model_construct(**{name: revive(fields[name], item) for name, item in plain.items()})
-            if origin in (list, tuple) and isinstance(plain, list):
-                return origin(revive(get_args(kind)[0], item) for item in plain)
-            if kind in (Any, dict, list) or origin is dict:
-                return plain
-        except (ValidationError, SchemaError) as error:
-            failure = error
-    raise failure or SchemaError("the fields are not the model's")
-
-
-def _fits(model: type[BaseModel], plain: dict[str, Any]) -> bool:
-    required = {name for name, field in model.model_fields.items() if field.is_required()}
-    return required <= plain.keys() <= model.model_fields.keys()
-
-
-def _adapter(annotation: Any) -> TypeAdapter[Any]:
-    try:
-        return _cached_adapter(annotation)
-    except TypeError:  # Some annotations cannot be hashed.
-        return TypeAdapter(annotation)
-
-
-_cached_adapter = cache(TypeAdapter)
-
-
-def defaulted(value: Any, path: Path = ()) -> list[Path]:
-    """The fields that a model's own defaults filled in."""
-    if isinstance(value, BaseModel):
-        return [
-            found
-            for name, item in value
-            for found in (defaulted(item, (*path, name)) if name in value.model_fields_set else [(*path, name)])
-        ]
-    if isinstance(value, list | tuple):
-        return [found for at, item in enumerate(value) for found in defaulted(item, (*path, at))]
-    return []

@@ -9,11 +9,13 @@ from typing import Any
 from pydantic import ValidationError
 
 from cenotaph.errors import InputError, SchemaError
+from cenotaph.log import names, payload
 from cenotaph.log.events import Divisible, Event, NewEvent, Unreadable
 from cenotaph.schema import models
-from cenotaph.schema.describe import data_map, json_schema
-from cenotaph.schema.digest import digest
+from cenotaph.schema.describe import data_map
+from cenotaph.schema.digest import Digester
 from cenotaph.schema.models import EventModel
+from cenotaph.schema.reviving import defaulted, revive
 from cenotaph.schema.steps import Shaped, Step, Version
 
 
@@ -29,7 +31,7 @@ class Registry:
                 self.steps[entry.source].append(entry)
             elif not (isinstance(entry, type) and issubclass(entry, EventModel)):
                 raise SchemaError("a registry takes EventModel classes and Steps")
-            elif self.models.setdefault(entry.event_name, entry) is not entry:
+            elif self.models.setdefault(names.code(entry.event_name, "type"), entry) is not entry:
                 raise SchemaError(f"two models are named {entry.event_name}: register today's, and steps up to it")
             else:
                 data_map(entry)  # This refuses marks that cannot be honoured.
@@ -37,8 +39,10 @@ class Registry:
         self.current = self._check()
         """Today's version of each type that is still in use."""
         self.known = {name for name, _ in self.steps} | self.current.keys()
-        # Taken now: a dict that a step's function uses may serve as a cache later.
-        self._digests = {source: digest(steps) for source, steps in self.steps.items()}
+        steps = [step for each in self.steps.values() for step in each]
+        self.drops_events = any(step.each for step in steps)
+        self._digester = Digester([*self.models.values(), *(each for s in steps for each in s.compute.values())])
+        self.digest(None)  # The globals that they name are seen now, before any has changed.
 
     def _check(self) -> dict[str, int]:
         targets = {source: [step.target for step in steps] for source, steps in self.steps.items()}
@@ -81,16 +85,16 @@ class Registry:
     def digest(self, types: Collection[str] | None) -> bytes:
         """Changes when the way that these types are read does."""
         wanted = self.known if types is None else self.sources(types)
-        steps = sorted(each for (name, _), each in self._digests.items() if name in wanted)
-        return digest(steps, [json_schema(model) for name, model in sorted(self.models.items()) if name in wanted])
+        steps = {source: each for source, each in self.steps.items() if source[0] in wanted}
+        return self._digester(steps, {name: model for name, model in self.models.items() if name in wanted})
 
     def prepare(self, event: NewEvent) -> NewEvent:
         """Plain data of a registered type is held to today's version, unless it names an older one."""
         name = event.type
         if not isinstance(name, str) or name not in self.known:
             return event
-        version = event.schema_version or self.current.get(name)
-        if version is None or not self.reads(name, version):
+        version = self.current.get(name) if event.schema_version is None else event.schema_version
+        if type(version) is not int or not self.reads(name, version):
             raise InputError(f"the registry could not read this {name} back: it is retired, or of another version")
         if isinstance(event.data, Divisible) and type(event.data) is self.models.get(name):
             return event
@@ -99,12 +103,15 @@ class Registry:
                 return changed(event, data=models.validate(self.models[name], event.data), schema_version=version)
             except ValidationError as error:
                 raise InputError(f"the data is not a {name}: {models.explain(error)}") from None
-        if not isinstance(event.data, Divisible):
-            # One event that cannot be read would stop every reader at its position.
-            try:
-                list(self._rise((name, version), Shaped(event.data)))
-            except SchemaError as error:
-                raise InputError(str(error)) from None
+        if isinstance(event.data, Divisible):
+            stored, _ = payload.assemble(event.data.divide(None, event.purpose, None)[1])
+        else:
+            [stored] = payload.decode(payload.encode([event.data]))
+        # One event that cannot be read would stop every reader at its position.
+        try:
+            list(self._rise((name, version), Shaped(stored)))
+        except SchemaError as error:
+            raise InputError(str(error)) from None
         return changed(event, schema_version=version)
 
     def upcast(self, event: Event) -> list[Event]:
@@ -136,13 +143,17 @@ class Registry:
                 yield from self._rise(step.target, result)
         if at not in self.steps:
             data = self._typed(name, shaped.data)
-            filled = {*shaped.filled, *(models.defaulted(data) if name in self.models else ())}
+            filled = {*shaped.filled, *(defaulted(data) if name in self.models else ())}
             yield name, version, data, shaped, tuple(sorted(".".join(map(str, path)) for path in filled))
 
     def _typed(self, name: str, plain: Any) -> Any:
         if name not in self.models or isinstance(plain, Unreadable):
             return plain
         try:
-            return models.revive(self.models[name], plain)
+            return revive(self.models[name], plain)
         except ValidationError as error:
             raise SchemaError(f"the data is not a {name}: {models.explain(error)}") from None
+        except SchemaError:
+            raise
+        except Exception as error:  # noqa: BLE001 - its message could quote the payload
+            raise SchemaError(f"a validator of {name} raised {type(error).__name__}") from None

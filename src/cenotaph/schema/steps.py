@@ -3,6 +3,7 @@
 import copy
 import inspect
 import tomllib
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from functools import cached_property
@@ -43,7 +44,7 @@ class Step:
     to_version: int | None = None
     """By default the next version, or 1 with `to`."""
     each: str | None = None
-    """A list field: give one event for each item, with the item in the list's place."""
+    """A list field: give one event for each item, with the item in the list's place. No items, no events."""
     rename: Mapping[str, str] = field(default_factory=dict)
     """A path, and its field's new name."""
     compute: Mapping[Any, Callable[..., Any]] = field(default_factory=dict)
@@ -63,6 +64,10 @@ class Step:
                 raise SchemaError(f"a step from {self.type} has a version that is not a positive integer")
         if isinstance(self.drop, str) or isinstance(self.keep, str):
             raise SchemaError(f"drop and keep are lists of fields, in the step from {self.type} {self.version}")
+        if any("." in new for new in self.rename.values()):
+            raise SchemaError(
+                f"rename gives a field a new name, not a path, in the step from {self.type} {self.version}"
+            )
 
     @property
     def source(self) -> Version:
@@ -78,10 +83,18 @@ class Step:
         if isinstance(old.data, Unreadable):
             yield old
             return
-        items = old.data[self.each] if self.each else None
-        variants = [{**old.data, self.each: item} for item in items] if isinstance(items, list) else [old.data]
-        for data in variants:
-            yield self._change(_copy(data), set(old.filled))
+        items = old.data.get(self.each) if self.each else None
+        if self.each is None or isinstance(items, Unreadable):
+            yield self._change(_copy(old.data), set(old.filled))
+            return
+        filled: defaultdict[object, set[Path]] = defaultdict(set)
+        for path in old.filled:
+            if path[0] == self.each and len(path) > 1 and isinstance(path[1], int):
+                filled[path[1]].add((self.each, *path[2:]))
+            else:
+                filled[None].add(path)
+        for at, item in enumerate(items if isinstance(items, list) else [] if items is None else [items]):
+            yield self._change(_copy({**old.data, self.each: item}), filled[None] | filled[at])
 
     def _change(self, data: Any, filled: set[Path]) -> Shaped:
         moves = [
@@ -90,25 +103,29 @@ class Step:
             for holder, at, name in _places(data, path)
             if name in holder
         ]
-        moved = {(*at, name): (*at, new) for _, at, name, new, _ in moves}
-        filled = {
-            next(((*to, *path[len(to) :]) for old, to in moved.items() if _within(path, old)), path) for path in filled
-        }
+        moved = {(*at, name): new for _, at, name, new, _ in moves}
+        filled = {tuple(moved.get(outer, outer[-1]) for outer in _prefixes(path)) for path in filled}
         for holder, _, _, new, value in moves:
             holder[new] = value
         for targets, function, parameters in self._computations:
+            touched = {outer for path in filled for outer in _prefixes(path)}
+            results = [target.rpartition(".")[2] for target in targets]
             for holder, at, _ in _places(data, targets[0]):
-                _compute(holder, at, [target.rpartition(".")[2] for target in targets], function, parameters, filled)
+                given = {name: holder[name] for name in parameters if name in holder}
+                holder.update(zip(results, _computed(function, given, len(results)), strict=True))
+                invented = not given or any((*at, name) in touched for name in given)
+                (filled.update if invented else filled.difference_update)((*at, name) for name in results)
         for path, value in self.default.items():
             for holder, at, name in _places(data, path):
                 if name not in holder:
                     holder[name] = copy.deepcopy(value)
                     filled.add((*at, name))
         others = [] if self.keep is None else [(data, (), name) for name in data if name not in self.keep]
+        dropped = set()
         for holder, at, name in [*(place for path in self.drop for place in _places(data, path)), *others]:
             holder.pop(name, None)
-            filled = {path for path in filled if not _within(path, (*at, name))}
-        return Shaped(data, frozenset(filled))
+            dropped.add((*at, name))
+        return Shaped(data, frozenset(path for path in filled if dropped.isdisjoint(_prefixes(path))))
 
     @cached_property
     def _computations(self) -> list[tuple[tuple[str, ...], Callable[..., Any], list[str]]]:
@@ -118,18 +135,10 @@ class Step:
         ]
 
 
-def _compute(
-    holder: dict[str, Any], at: Path, targets: list[str], function: Any, parameters: list[str], filled: set[Path]
-) -> None:
-    given = {name: holder[name] for name in parameters if name in holder}
+def _computed(function: Callable[..., Any], given: dict[str, Any], count: int) -> Any:
     if gap := first_gap(given):
-        results = [gap] * len(targets)
-    else:
-        results = [function(**given)] if len(targets) == 1 else function(**given)
-    invented = not given or any(_within(path, (*at, name)) for name in given for path in filled)
-    for name, result in zip(targets, results, strict=True):
-        holder[name] = result
-        (filled.add if invented else filled.discard)((*at, name))
+        return [gap] * count
+    return [function(**given)] if count == 1 else function(**given)
 
 
 def first_gap(value: Any) -> Unreadable | None:
@@ -143,8 +152,8 @@ def _copy(value: Any) -> Any:
     return list(map(_copy, value)) if isinstance(value, list) else value
 
 
-def _within(path: Path, outer: Path) -> bool:
-    return path[: len(outer)] == outer
+def _prefixes(path: Path) -> list[Path]:
+    return [path[:length] for length in range(1, len(path) + 1)]
 
 
 def _places(data: Any, path: str) -> list[tuple[dict[str, Any], Path, str]]:
@@ -183,9 +192,12 @@ def load_steps(file: str | File) -> list[Step]:
     except (OSError, ValueError, msgspec.ValidationError) as error:
         raise InputError(f"{file} cannot be used: {error}") from None
     steps = []
-    for each in declared:
+    for number, each in enumerate(declared, 1):
         options = msgspec.structs.asdict(each)
         # TOML has dates and no null. JSON has the reverse.
         options["default"] = msgspec.to_builtins(each.default) | dict.fromkeys(options.pop("default_null"))
-        steps.append(Step(**options))
+        try:
+            steps.append(Step(**options))
+        except (InputError, SchemaError) as error:
+            raise InputError(f"{file}, step {number}: {error}") from None
     return steps
