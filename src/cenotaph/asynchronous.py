@@ -6,16 +6,10 @@ from typing import Self, Unpack
 
 from cenotaph.log.asynchronous import Stepper
 from cenotaph.log.events import Appended, Event, NewEvent
+from cenotaph.log.feed import counterpart
 from cenotaph.log.subscription import Subscription
 from cenotaph.privacy.forgetting import Erasure
 from cenotaph.store import Filters, Store, Topics
-
-
-def _stepped(read: Callable[[], Iterator[Event]]) -> AsyncIterator[Event]:
-    def events() -> Iterator[Event]:
-        yield from read()
-
-    return Stepper(events())
 
 
 class AsyncStore:
@@ -31,10 +25,20 @@ class AsyncStore:
         return await asyncio.to_thread(self.sync.append, stream, list(events), expected_version=expected_version)
 
     def read(self, stream: str, after: int = 0, **filters: Unpack[Filters]) -> AsyncIterator[Event]:
-        return _stepped(lambda: self.sync.read(stream, after, **filters))
+        return self._stepped(lambda: self.sync.read(stream, after, **filters), filters)
 
     def read_all(self, after: int = 0, **filters: Unpack[Filters]) -> AsyncIterator[Event]:
-        return _stepped(lambda: self.sync.read_all(after, **filters))
+        return self._stepped(lambda: self.sync.read_all(after, **filters), filters)
+
+    def _stepped(self, read: Callable[[], Iterator[Event]], filters: Filters) -> AsyncIterator[Event]:
+        def events() -> Iterator[Event]:
+            yield from read()
+
+        def again(event: Event) -> Event:
+            at, raw = event.position, filters.get("raw", False)
+            return counterpart(event, self.sync.read_all(at - 1, before=at + 1, raw=raw, control=True))
+
+        return Stepper(events(), again)
 
     async def subscribe(
         self, name: str | None = None, *, after: int = 0, follow: bool = True, **topics: Unpack[Topics]

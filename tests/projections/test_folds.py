@@ -1,6 +1,8 @@
+from collections import Counter
+
 import pytest
 
-from cenotaph import CorruptError, Erased, InputError, NewEvent, Registry, Step, Store
+from cenotaph import CorruptError, Erased, InputError, Registry, Step, Store
 from tests.projections import shop
 from tests.projections.shop import Texts, note
 
@@ -120,15 +122,24 @@ def test_verify_notices_a_fold_that_is_not_a_function_of_the_log(store):
     assert not impure.verify().matches
 
 
-def test_state_that_a_snapshot_would_change_is_refused(local_site):
-    class Pairs(Texts):
+def _twice():
+    shared = []
+    return [shared, shared]
+
+
+@pytest.mark.parametrize("make", [tuple, set, Counter, lambda: {1: "a"}, _twice])
+def test_state_that_a_snapshot_would_change_is_replayed_instead(local_site, caplog, make):
+    class Odd(Texts):
         def apply(self, state, event):
-            return [*state, (1, 2)]
+            return [*state, make()]
 
     store = local_site.create()
-    store.append("s", [note("a", "ada"), note("b", "ada"), NewEvent("Other", 1, subject=None)])
-    with pytest.raises(InputError, match="tuple"):
-        store.projections.get(Pairs()).state()
+    store.append("s", [note("a", "ada"), note("b", "ada")])
+    odd = store.projections.get(Odd())
+
+    assert [repr(odd.state()) for _ in "12"] == [repr([make(), make()])] * 2
+    assert local_site.sql("SELECT * FROM snapshots") == []
+    assert "texts gets no snapshot until it defines dump() and load()" in caplog.text
 
 
 def test_a_reader_that_may_not_write_still_gets_the_state(site, store, monkeypatch):

@@ -1,8 +1,9 @@
 """Bridges from asyncio to the blocking code, so that no logic is written twice."""
 
 import asyncio
+import threading
 from collections.abc import Awaitable, Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future
 from contextlib import suppress
 from typing import Any, Generic, Self, TypeVar
 
@@ -10,29 +11,44 @@ T = TypeVar("T")
 
 
 def in_thread(work: Callable[[], T]) -> "asyncio.Future[T]":
-    """Work that may block for long gets a thread of its own, and leaves the loop's shared pool alone."""
-    pool = ThreadPoolExecutor(1)
-    future = asyncio.wrap_future(pool.submit(work))
-    pool.shutdown(wait=False)
-    return future
+    """Work that may block for ever gets a thread that neither fills the loop's pool nor holds up an exit."""
+    future: Future[T] = Future()
+    future.set_running_or_notify_cancel()
+
+    def run() -> None:
+        try:
+            future.set_result(work())
+        except BaseException as error:  # noqa: BLE001 - it is raised where the future is awaited
+            future.set_exception(error)
+
+    threading.Thread(target=run, name="cenotaph-async", daemon=True).start()
+    return asyncio.wrap_future(future)
 
 
 class Stepper(Generic[T]):
-    """An iterator, asynchronously. A step that is cancelled is not lost: the next one gives its item."""
+    """An iterator, asynchronously. A step that is cancelled is not lost: the next one gives its item.
 
-    def __init__(self, items: Iterator[T]) -> None:
-        self._items = items
-        self._pool = ThreadPoolExecutor(1)
+    That item may have lain here during an erasure, so `again` reads it once more.
+    """
+
+    def __init__(self, items: Iterator[T], again: Callable[[T], T]) -> None:
+        self._items, self._again = items, again
         self._step: asyncio.Future[T | None] | None = None
 
     def __aiter__(self) -> Self:
         return self
 
     async def __anext__(self) -> T:
-        step = self._step = self._step or asyncio.wrap_future(self._pool.submit(lambda: next(self._items, None)))
+        left_over = self._step is not None
+        step = self._step = self._step or in_thread(lambda: next(self._items, None))
         await asyncio.wait([step])
-        self._step = None
-        if (item := step.result()) is None:
+        if left_over and not step.exception() and (old := step.result()) is not None:
+            item: T | None = await in_thread(lambda: self._again(old))
+            self._step = None
+        else:
+            self._step = None
+            item = step.result()
+        if item is None:
             raise StopAsyncIteration
         return item
 

@@ -1,5 +1,6 @@
 """Where each named subscription has got to, and what it had to set aside."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 
 from cenotaph.errors import ConflictError, RestoredError
@@ -38,14 +39,15 @@ class Cursors:
             return int(position)
         return None
 
-    def move(self, name: str, position: int, *, expected: int, park: Parked | None = None) -> None:
+    def move(self, name: str, position: int, *, expected: Collection[int], park: Parked | None = None) -> None:
         """Only from `expected`: a consumer that lost its claim unawares must not move the cursor."""
         records = self._records
+        # A read comes first, because it replaces the connections that died with a restart of the server.
+        row = {"name": name, "position": position, "hash": records.hash_at(position)}
         with records.aside() as connection:
-            if records.where(tables.cursors, "position", name=name) not in ([], [(expected,)]):
+            if any(at not in expected for (at,) in records.where(tables.cursors, "position", name=name)):
                 raise ConflictError(f"another consumer has taken over {name}")
             records.discard(connection, tables.cursors, name=name)
-            row = {"name": name, "position": position, "hash": records.hash_at(position)}
             records.add(connection, tables.cursors, [row])
             if park:
                 records.add(connection, tables.parked, [{"name": name, "position": park.position, "error": park.error}])

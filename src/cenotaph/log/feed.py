@@ -1,9 +1,10 @@
 """Events as applications see them: upcast, and with tombstones among them when asked."""
 
-from collections.abc import Collection, Iterator
+from collections import Counter, deque
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field, replace
-from heapq import merge
 from itertools import chain, islice
+from time import monotonic
 from typing import Protocol
 
 from cenotaph.log import reader
@@ -18,6 +19,9 @@ TOMBSTONE = Removal.kind
 
 class Schemas(Protocol):
     """What the log needs of a registry."""
+
+    drops_events: bool
+    """Whether a stored event can read as none."""
 
     def sources(self, types: Collection[str]) -> set[str]: ...
 
@@ -42,22 +46,64 @@ class Tombstone:
         return self._feed.removed_by(self.position, self._removal)
 
 
+def counterpart(event: Event, again: Iterable[Event]) -> Event:
+    """An event, among what its record reads as now. An erasure can leave a split event with fewer pieces."""
+    alike = [each for each in again if each.type == event.type] or [event]
+    return next((each for each in alike if each.index == event.index), alike[-1])
+
+
+class Lease:
+    """Hands out the pieces of split events as the reader does records, so that none outlives an erasure.
+
+    It is made before the reading begins.
+    """
+
+    def __init__(self, feed: "Feed", query: Query) -> None:
+        self._feed, self._query = feed, Query(types=query.types, backwards=query.backwards)
+        self._first = self._latest = feed.log.last_view.generation
+        self._deadline = 0.0
+
+    def _generation(self) -> int:
+        if monotonic() > self._deadline:
+            deadline = monotonic() + reader.LEASE_SECONDS
+            self._latest, self._deadline = self._feed.log.view().generation, deadline
+        return self._latest
+
+    def spread(self, group: list[Event]) -> Iterator[Event]:
+        yield group[0]
+        if len(group) == 1:
+            return
+        rest, given, known = deque(group[1:]), Counter([group[0].type]), self._first
+        while rest:
+            if (generation := self._generation()) == known:
+                given[rest[0].type] += 1
+                yield rest.popleft()
+                continue
+            known, rest, passed = generation, deque(), Counter[str]()
+            for event in self._feed.at(group[0].position, self._query):
+                passed[event.type] += 1
+                if passed[event.type] > given[event.type]:
+                    rest.append(event)
+
+
 class Feed:
     def __init__(self, log: Log, schemas: Schemas | None) -> None:
         self.log, self.schemas = log, schemas
 
     def read(self, query: Query) -> Iterator[Event]:
-        return reader.read(self.log, query) if self.schemas is None else chain.from_iterable(self.groups(query))
+        if self.schemas is None:
+            return reader.read(self.log, query)
+        lease = Lease(self, query)
+        return (event for group in self.groups(query) for event in lease.spread(group))
 
     def groups(self, query: Query) -> Iterator[list[Event]]:
         """What each stored event reads as. The events that one was split into always come together."""
         schemas, wanted = self.schemas, query.types
         if schemas is None:
             return ([event] for event in reader.read(self.log, query))
-        if wanted is None:
-            stored = reader.read(self.log, query)
-        else:
-            stored = reader.read(self.log, replace(query, types=schemas.sources(wanted), limit=None))
+        types = None if wanted is None else schemas.sources(wanted)
+        limit = query.limit if wanted is None and not schemas.drops_events else None
+        stored = reader.read(self.log, replace(query, types=types, limit=limit))
         order = -1 if query.backwards else 1
         groups = ([e for e in schemas.upcast(event)[::order] if wanted is None or e.type in wanted] for event in stored)
         return islice(filter(None, groups), query.limit)
@@ -72,24 +118,31 @@ class Feed:
         low, high = (records.version_at(number, position) for position in (after, last))
         return self.groups(replace(query, after=low, before=high + 1))
 
+    def at(self, position: int, query: Query) -> list[Event]:
+        """What one record reads as now. `query` has no stream."""
+        return next(self.between(query, position - 1, position), [])
+
     def with_tombstones(self, query: Query, after: int, last: int) -> Iterator[list[Event]]:
-        """`between`, and every tombstone in that range, whatever the query."""
-        tombstones = ([event] for event in self.tombstones(after, last))
-        return merge(self.between(query, after, last), tombstones, key=lambda group: group[0].position)
+        """`between`, and every tombstone in that range, whatever the query. Nothing is read ahead of its turn."""
+        for record in self.log.records.scan(after, last + 1, type=TOMBSTONE):
+            yield from self.between(query, after, record.position)
+            yield [self._tombstone(record)]
+            after = record.position
+        yield from self.between(query, after, last)
 
     def tombstones(self, after: int, last: int) -> Iterator[Event]:
-        for record in self.log.records.scan(after, last + 1, type=TOMBSTONE):
-            view = self.log.view()
-            # This checks the signature, so that no consumer acts on a forgery.
-            removal = view.state.body(record, Removal)
-            [event] = reader.to_events(view, [record[:-1]])
-            yield event.recast(event.type, 1, Tombstone(record.position, removal.subjects, self, removal), event.data)
+        return map(self._tombstone, self.log.records.scan(after, last + 1, type=TOMBSTONE))
+
+    def _tombstone(self, record: Record) -> Event:
+        view = self.log.view()
+        # This checks the signature, so that no consumer acts on a forgery.
+        removal = view.state.body(record, Removal)
+        [event] = reader.to_events(view, [record[:-1]])
+        return event.recast(event.type, 1, Tombstone(record.position, removal.subjects, self, removal), event.data)
 
     def removed_by(self, position: int, removal: Removal) -> Iterator[Event]:
         records = self.log.records
-        singly = list(records.with_ids({record for record, _ in removal.parts}).values())
-        page: list[Record]
-        for page in chain(sealed_under(records, removal.keys, 0, position), [singly]):
-            rows = [record[:-1] for record in page if not is_control(record.stream)]
-            for event in reader.to_events(self.log.view(), rows):
-                yield from self.schemas.upcast(event) if self.schemas else [event]
+        singly = records.with_ids({record for record, _ in removal.parts}).values()
+        sealed = (record for page in sealed_under(records, removal.keys, 0, position) for record in page)
+        for at in sorted({record.position for record in chain(singly, sealed) if not is_control(record.stream)}):
+            yield from self.read(Query(after=at - 1, before=at + 1))

@@ -37,7 +37,10 @@ def save(db: Connection, records: Records, cursor: Cursor) -> None:
 
 def clear(db: Connection) -> None:
     """Drop every table, and leave an empty one for the cursor."""
+    # Queries take the cursor's table first. Any other order could deadlock with them.
+    _table.drop(db, checkfirst=True)
     found = MetaData()
     found.reflect(db)
-    found.drop_all(db)
+    # Reflection follows foreign keys into other schemas.
+    found.drop_all(db, [table for table in found.tables.values() if not table.schema])
     _table.create(db)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal, TypeVar, overload
 
-from cenotaph.errors import InputError, NotFoundError
+from cenotaph.errors import DatabaseUnavailableError, InputError, NotFoundError
 from cenotaph.log.feed import Feed
 from cenotaph.log.log import Log
 from cenotaph.log.writer import Writer
@@ -62,6 +62,10 @@ class Projections:
         self._feed, self._writer, self._load, self._on_forgotten = feed, writer, declared, on_forgotten
         self._log, self._records = log, log.records
         self._runners: dict[str, tuple[Projection, Runner]] = {}
+        self._passed: dict[str, int] = {}
+        """The latest tombstone that each read model is known to hold no trace of."""
+        self._busy: set[str] = set()
+        """Those that a transaction kept from being cleared the last time."""
 
     @cached_property
     def _declared(self) -> dict[str, Projection]:
@@ -99,7 +103,7 @@ class Projections:
         return sorted({*self._declared, *self._runners})
 
     def describe(self) -> Iterator[Listed]:
-        code = self._declared | {name: projection for name, (projection, _) in self._runners.items()}
+        code = self._declared | {name: projection for name, (projection, _) in self._runners.copy().items()}
         kept = self._cursors()
         snapshots = dict(sorted(self._records.where(tables.snapshots, "name", "position")))
         waiting = self.behind(max((record.position for record in self._log.state().pending_removals()), default=0))
@@ -128,7 +132,10 @@ class Projections:
 
     def behind(self, tombstone: int) -> tuple[str, ...]:
         """The read models that have not applied a tombstone."""
-        return tuple(name for name, cursor in self._cursors().items() if cursor.forgotten < tombstone)
+        kept = self._cursors().items()
+        return tuple(
+            name for name, cursor in kept if cursor.forgotten < tombstone or (tombstone and name in self._busy)
+        )
 
     def _inspect(self, annex: Annex, *, drop: bool = False) -> Cursor | None:
         """Wait for a transaction that is under way. Tables that the log does not account for are dropped."""
@@ -160,10 +167,29 @@ class Projections:
         self._records.discard_snapshots(position)
         passed: dict[str, bool] = {}
         for name, annex in self._annexes():
-            if cursor := self._inspect(annex):
-                passed[name] = cursor.forgotten >= position or self._forget(name)
-            annex.scrub()
+            try:
+                if (outcome := self._pass(name, annex, position)) is not None:
+                    passed[name] = outcome
+                self._busy.discard(name)
+            except DatabaseUnavailableError as error:
+                logger.warning("an erasure has to wait for the read model %s: %s", name, error)
+                self._busy.add(name)
+                passed[name] = False
         return tuple(passed) if all(passed.values()) else None
+
+    def _pass(self, name: str, annex: Annex, position: int) -> bool | None:
+        """None if it has no tables."""
+        # An erasure that waits for another read model comes here again and again, and a scrub is costly.
+        if self._passed.get(name, 0) >= position:
+            return True
+        cursor = self._inspect(annex)
+        if cursor and cursor.forgotten < position and not self._forget(name):
+            return False
+        annex.scrub()
+        if cursor is None:
+            return None
+        self._passed[name] = max(position, cursor.forgotten)
+        return True
 
     def _forget(self, name: str) -> bool:
         try:

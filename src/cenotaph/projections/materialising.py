@@ -1,20 +1,25 @@
 """Running a SQL read model. Its cursor is a row beside its tables, and commits with them."""
 
+import logging
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
+from functools import partial
 from hashlib import sha256
 from itertools import islice
 
 from sqlalchemy import Connection
 
-from cenotaph.errors import InputError
+from cenotaph.errors import CenotaphError, ConflictError, InputError
 from cenotaph.log.events import type_names
 from cenotaph.log.feed import TOMBSTONE, Feed
 from cenotaph.log.selection import Query
+from cenotaph.log.subscription import patiently
 from cenotaph.projections import cursor as cursors
 from cenotaph.projections.base import Compared, ReadModel
 from cenotaph.projections.cursor import Cursor
+
+logger = logging.getLogger("cenotaph")
 
 _EVENTS_A_TRANSACTION = 2000
 _WAIT_SECONDS = 0.2
@@ -31,6 +36,7 @@ class Materialising:
         self._fingerprint = model.fingerprint(feed.schemas)
         self._annex = self._records.database.annex(feed.log.tenant, model.name)
         self._reported = 0
+        self._built = False
 
     def close(self) -> None:
         self._annex.close()
@@ -38,15 +44,24 @@ class Materialising:
     @contextmanager
     def connect(self) -> Iterator[Connection]:
         """A connection for querying the tables, once they have caught up with the log."""
-        self.catch_up()
-        with self._annex.reading() as db:
-            yield db
+        last = self._records.size()
+        while True:
+            # Tables that are up to date are read without the lock, so queries do not take turns.
+            with self._annex.reading() as db:
+                with self._annex.own_errors():
+                    cursor = cursors.load(db, self._records)
+                if cursor and cursor.fingerprint == self._fingerprint and cursor.position >= last:
+                    self._built = True
+                    yield db
+                    return
+            self.catch_up()
 
     @contextmanager
     def as_of(self, position: int) -> Iterator[Connection]:
         """The tables as they were at a position, in a transaction that is rolled back. It holds up writers."""
         if not 0 <= position <= self._records.size():
             raise InputError(f"the log has no position {position}")
+        self._step(self._settle)
         with self._turn(commit=False) as (db, _):
             self._advance(db, self._empty(db), position)
             yield db
@@ -55,45 +70,61 @@ class Materialising:
         """Apply what is new, and return the position reached."""
         last, position = self._records.size(), -1
         while position < last:
-            position = self._step(lambda db, cursor: self._advance(db, cursor, last, _EVENTS_A_TRANSACTION)).position
+            position = self._step(
+                lambda db, cursor: self._advance(db, self._settle(db, cursor), last, _EVENTS_A_TRANSACTION)
+            ).position
         return position
 
     def follow(self, stop: threading.Event) -> None:
         """Keep up with the log until `stop` is set."""
         with closing(self._records.database.watch(self._records.tenant)) as watch:
+
+            def advance(position: int) -> int:
+                if self._records.size() > position:
+                    return self.catch_up()
+                watch.wait(_WAIT_SECONDS)
+                return position
+
             position = -1
             while not stop.is_set():
-                if self._records.size() > position:
-                    position = self.catch_up()
-                else:
-                    watch.wait(_WAIT_SECONDS)
+                position = patiently(partial(advance, position), stop)
 
     def forget(self) -> None:
-        """Apply the tombstones that it has not seen, and nothing else."""
-        self._step(lambda _, cursor: cursor, notify=False)
+        """Apply the tombstones that it has not seen. Tables that other code built are dropped, for it to rebuild."""
+        with self._annex.writing(commit=True) as db:
+            cursor = cursors.load(db, self._records)
+            if cursor and cursor.fingerprint == self._fingerprint:
+                cursors.save(db, self._records, self._settle(db, cursor))
+            else:
+                cursors.clear(db)
 
     def rebuild(self) -> None:
         """Replay from the start, in one transaction."""
+        self._built = False
         self._step(lambda db, _: self._advance(db, self._empty(db), self._records.size()))
 
     def verify(self) -> Compared:
         while True:
             self.catch_up()
             with self._turn(commit=False) as (db, cursor):
-                cursor = self._advance(db, cursor, self._records.size())
+                cursor = self._advance(db, self._settle(db, cursor), self._records.size())
                 kept = self._hash(db)
                 self._advance(db, self._empty(db), cursor.position)
                 compared = Compared(self.name, cursor.position, kept, self._hash(db))
-            if not self._records.last(type=TOMBSTONE, after=cursor.position):
+            if not self._records.last(type=TOMBSTONE, after=cursor.forgotten):
                 return compared
 
-    def _step(self, work: Callable[[Connection, Cursor], Cursor], *, notify: bool = True) -> Cursor:
+    def _step(self, work: Callable[[Connection, Cursor], Cursor]) -> Cursor:
         with self._turn(commit=True) as (db, before):
-            after = work(db, self._settle(db, before))
+            after = work(db, before)
             cursors.save(db, self._records, after)
-        if notify and after.forgotten > self._reported:
-            self._reported = after.forgotten
-            self._on_forgotten()
+        self._built = True
+        if after.forgotten > self._reported and not self._records.database.read_only:
+            try:
+                self._on_forgotten()
+                self._reported = after.forgotten
+            except CenotaphError as error:
+                logger.warning("an erasure that %s has applied is still open: %s", self.name, error)
         return after
 
     @contextmanager
@@ -101,6 +132,9 @@ class Materialising:
         """The log is read only while this is held, so nothing read before a tombstone can commit after it."""
         with self._annex.writing(commit=commit) as db:
             cursor = cursors.load(db, self._records)
+            if cursor and cursor.fingerprint != self._fingerprint and self._built:
+                # Were it to build them again, the two would undo each other's work for ever.
+                raise ConflictError(f"other code has taken over {self.name}: restart with that code, or rebuild it")
             if cursor is None or cursor.fingerprint != self._fingerprint:
                 cursors.clear(db)
                 self._model.tables.create_all(db)

@@ -3,23 +3,41 @@
 A snapshot can draw on anybody, so all of a tenant's are under one key of their own, which every tombstone lists.
 """
 
+import logging
 from contextlib import suppress
 from functools import partial
 from typing import Any, NamedTuple
 
 from cryptography.exceptions import InvalidTag
 
-from cenotaph.errors import AccessDeniedError, CorruptError
+from cenotaph.errors import AccessDeniedError, CorruptError, InputError
 from cenotaph.log import payload
 from cenotaph.log.batch import Batch
 from cenotaph.log.drafts import DERIVED
+from cenotaph.log.events import Unreadable
 from cenotaph.log.log import Log
 from cenotaph.log.sealing import HEADER_SIZE
 from cenotaph.log.writer import Writer
 from cenotaph.proofs.control import Removal
 from cenotaph.storage import tables
 
+logger = logging.getLogger("cenotaph")
+
 _KIND = "$snapshot"
+
+
+def _require_plain(state: Any) -> None:
+    """A fold would go on differently from a `Counter` that came back as a dict, or from one list that became two."""
+    seen, waiting = set(), [state]
+    while waiting:
+        kind = type(value := waiting.pop())
+        if kind in (dict, list):
+            if id(value) in seen:
+                raise InputError(f"the state holds one {kind.__name__} in two places")
+            seen.add(id(value))
+            waiting += [*value, *value.values()] if kind is dict else value
+        elif kind not in (str, int, float, bool, type(None)) and not isinstance(value, Unreadable):
+            raise InputError(f"the state holds a {kind.__name__}")
 
 
 class Snapshot(NamedTuple):
@@ -60,7 +78,13 @@ class Snapshots:
 
     def save(self, stream: int, position: int, state: Any) -> None:
         """`position` was the head when the state began to be worked out. A reader that may not write does not."""
-        raw = payload.encode(payload.take_gaps(state), limit=2**30)
+        try:
+            _require_plain(state)
+            raw = payload.encode(payload.take_gaps(state), limit=2**29)
+        except InputError as error:
+            # The state is right without one. An error would first show when the log had grown, in production.
+            logger.warning("%s gets no snapshot until it defines dump() and load(): %s", self._name, error)
+            return
         if not self._records.database.read_only:
             with suppress(AccessDeniedError):
                 self._writer.commit(partial(self._add, stream, position, raw))

@@ -1,14 +1,26 @@
 """A place for one read model's tables, apart from the log's: a SQLite file, or a PostgreSQL schema."""
 
-from collections.abc import Callable, Iterator, Sequence
+import threading
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 
-from sqlalchemy import Connection, Engine
+from sqlalchemy import Connection, Engine, event
+from sqlalchemy.exc import DBAPIError
+
+from cenotaph.errors import DatabaseUnavailableError, InputError
+
+_writing: set[tuple[int, Hashable]] = set()
+"""Each thread that is in a writing transaction, and where."""
+
+
+def _refuse(_: Connection) -> None:
+    raise InputError("a read model's transaction is not its own to commit or roll back: use db.begin_nested()")
 
 
 class Annex:
     def __init__(
         self,
+        place: Hashable,
         engine: Engine,
         read: Sequence[str],
         write: Sequence[str],
@@ -16,7 +28,7 @@ class Annex:
         own_errors: Callable[[], AbstractContextManager[None]],
     ) -> None:
         """`read` and `write` open a transaction of each kind. A writing one excludes all others."""
-        self._engine, self._read, self._write = engine, read, write
+        self._place, self._engine, self._read, self._write = place, engine, read, write
         self.scrub = scrub
         """Drop what deleted rows left behind."""
         self.own_errors = own_errors
@@ -30,7 +42,12 @@ class Annex:
             with self.own_errors():
                 for statement in statements:
                     connection.exec_driver_sql(statement)
-            yield connection
+            try:
+                yield connection
+            except DBAPIError as error:
+                if error.connection_invalidated:
+                    raise DatabaseUnavailableError("the connection to the database was lost") from None
+                raise
 
     @contextmanager
     def reading(self) -> Iterator[Connection]:
@@ -39,10 +56,26 @@ class Annex:
 
     @contextmanager
     def writing(self, *, commit: bool) -> Iterator[Connection]:
-        with self._opened(self._write) as connection:
-            yield connection
-            if commit:
-                connection.commit()
+        if (turn := (threading.get_ident(), self._place)) in _writing:
+            raise DatabaseUnavailableError("this thread would wait for a transaction of its own on the read model")
+        _writing.add(turn)
+        try:
+            with self._opened(self._write) as connection:
+                # Rows that commit apart from the cursor would be applied twice, or never.
+                transaction = connection.get_transaction()
+                event.listen(connection, "commit", _refuse)
+                event.listen(connection, "begin", _refuse)
+                try:
+                    yield connection
+                finally:
+                    event.remove(connection, "commit", _refuse)
+                    if transaction and not transaction.is_active:
+                        connection.invalidate()
+                if commit:
+                    with self.own_errors():
+                        connection.commit()
+        finally:
+            _writing.discard(turn)
 
     def close(self) -> None:
         self._engine.dispose()

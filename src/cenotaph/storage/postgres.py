@@ -1,6 +1,6 @@
 """PostgreSQL through psycopg 3: prepared statements, binary values, COPY for batches."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import cache
 from hashlib import sha256
@@ -15,6 +15,7 @@ from sqlalchemy.dialects.postgresql.psycopg import dialect
 from cenotaph.errors import (
     AccessDeniedError,
     CenotaphError,
+    ConflictError,
     CorruptError,
     DatabaseUnavailableError,
     InputError,
@@ -153,7 +154,7 @@ class Postgres(Database):
 
     def watch(self, tenant: int) -> Watch:
         with self.translating():
-            return _Watch(self, psycopg.connect(**self._options, autocommit=True), tenant)
+            return _Watch(self, lambda: psycopg.connect(**self._options, autocommit=True), tenant)
 
     def annex(self, tenant: str, name: str) -> Annex:
         if len(place := f"{name}@{tenant}") > _LONGEST_NAME:
@@ -163,14 +164,18 @@ class Postgres(Database):
         # Asking first spares an account the right to create schemas, where an administrator made this one.
         if name not in self.annexes(tenant):
             self.using(lambda connection: connection.execute(f"{lock}; CREATE SCHEMA IF NOT EXISTS {schema}"))
-        engine = create_engine(
-            "postgresql+psycopg://",
-            creator=lambda: psycopg.connect(**self._options),
-            hide_parameters=True,
-            pool_pre_ping=True,
-        )
-        enter = f"SET LOCAL search_path = {schema}"
-        return Annex(engine, [enter], [lock, enter], self.scrub, self.translating)
+
+        def connect() -> psycopg.Connection[Any]:
+            # For the session, so that no statement ever finds one of the log's tables by the same name.
+            driver = psycopg.connect(**self._options)
+            driver.execute(f"SET search_path = {schema}; SET lock_timeout = '60s'")
+            # An older snapshot would miss the last holder of the lock, or go on showing what was erased.
+            driver.execute("SET default_transaction_isolation = 'read committed'")
+            driver.commit()
+            return driver
+
+        engine = create_engine("postgresql+psycopg://", creator=connect, hide_parameters=True, pool_pre_ping=True)
+        return Annex((str(self._options), place), engine, [], [lock], self.scrub, self.translating)
 
     def annexes(self, tenant: str) -> list[str]:
         places = (place.partition("@") for (place,) in self.read((_schemas,)))
@@ -189,20 +194,43 @@ def _lock_number(*what: object) -> int:
 
 
 class _Watch(Watch):
-    def __init__(self, database: Database, driver: psycopg.Connection[Any], tenant: int) -> None:
-        self._database, self._driver, self._tenant = database, driver, tenant
-        # The lock waits for a writer that has just found nobody listening, so its commit is not missed.
-        driver.execute(f"LISTEN cenotaph_{tenant:d}")
-        driver.execute(f"SELECT pg_advisory_lock_shared({_LISTENERS}, {tenant:d})")
+    def __init__(self, database: Database, connect: Callable[[], psycopg.Connection[Any]], tenant: int) -> None:
+        self._database, self._connect, self._tenant = database, connect, tenant
+        self._claimed: list[str] = []
+        self._listen()
+
+    def _listen(self) -> None:
+        driver = self._driver = self._connect()
+        try:
+            # The lock waits for a writer that has just found nobody listening, so its commit is not missed.
+            driver.execute(f"LISTEN cenotaph_{self._tenant:d}")
+            driver.execute(f"SELECT pg_advisory_lock_shared({_LISTENERS}, {self._tenant:d})")
+            for name in self._claimed:
+                if not self._take(name):
+                    raise ConflictError(f"another consumer has taken over {name}")
+        except BaseException:
+            driver.close()
+            raise
+
+    def _take(self, name: str) -> bool:
+        taken = self._driver.execute("SELECT pg_try_advisory_lock(%s)", [_lock_number(self._tenant, name)])
+        return taken.fetchall() == [(True,)]
 
     def claim(self, name: str) -> bool:
         with self._database.translating():
-            taken = self._driver.execute("SELECT pg_try_advisory_lock(%s)", [_lock_number(self._tenant, name)])
-            return taken.fetchall() == [(True,)]
+            if taken := self._take(name):
+                self._claimed.append(name)
+        return taken
 
     def wait(self, seconds: float) -> bool:
         with self._database.translating():
-            return bool(list(self._driver.notifies(timeout=seconds, stop_after=1)))
+            try:
+                return bool(list(self._driver.notifies(timeout=seconds, stop_after=1)))
+            except psycopg.OperationalError:
+                # The server was restarted, or the line was cut. Anything may have been committed since.
+                self._driver.close()
+                self._listen()
+                return True
 
     def close(self) -> None:
         # The server would let go a moment after the connection closes, and a successor may be there sooner.

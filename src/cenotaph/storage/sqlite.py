@@ -25,6 +25,7 @@ from cenotaph.storage.database import Connection, Database, Rows, Watch
 from cenotaph.storage.tables import events
 
 _LOCK_WAIT_SECONDS = 60
+_READER_WAIT_SECONDS = 2
 _POLL_SECONDS = 0.005
 
 # A head that has moved on breaks the primary key, and one that is gone leaves the tenant NULL.
@@ -132,8 +133,12 @@ class SQLite(Database):
         with self.translating():
             return _Watch(self, self._open(), tenant)
 
+    def beside(self, what: str) -> Path:
+        """A folder of this database's own. Several databases may lie side by side."""
+        return self.path.with_name(f"{self.path.stem}-{what}")
+
     def annex(self, tenant: str, name: str) -> Annex:
-        file = self.path.parent / "read-models" / f"{name}@{tenant}.db"
+        file = self.beside("read-models") / f"{name}@{tenant}.db"
         # Closing any descriptor of a database drops this process's locks on it, so an existing one is not touched.
         if not file.exists():
             file.parent.mkdir(mode=0o700, exist_ok=True)
@@ -145,13 +150,16 @@ class SQLite(Database):
             # `secure_delete` misses copies that were left when pages were split. A rewrite has none.
             with own.translating(), closing(own._open()) as driver:
                 driver.execute("VACUUM")
-            own.scrub()
+            # These rows were not encrypted, and an open query could go on reading them.
+            with own.translating(), closing(own._open(_READER_WAIT_SECONDS)) as driver:
+                if driver.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]:
+                    raise DatabaseUnavailableError(f"a query of the read model {name} is still open")
 
         engine = create_engine("sqlite://", creator=own._open, poolclass=QueuePool, hide_parameters=True)
-        return Annex(engine, ["BEGIN"], ["BEGIN IMMEDIATE"], scrub, own.translating)
+        return Annex(file, engine, ["BEGIN"], ["BEGIN IMMEDIATE"], scrub, own.translating)
 
     def annexes(self, tenant: str) -> list[str]:
-        return sorted(file.name.partition("@")[0] for file in self.path.parent.glob(f"read-models/*@{tenant}.db"))
+        return sorted(file.name.partition("@")[0] for file in self.beside("read-models").glob(f"*@{tenant}.db"))
 
 
 class _Watch(Watch):
@@ -167,7 +175,7 @@ class _Watch(Watch):
             return self._driver.execute("PRAGMA data_version").fetchone()
 
     def claim(self, name: str) -> bool:
-        lock = self._database.path.parent / "locks" / f"{self._tenant}-{sha256(name.encode()).hexdigest()[:32]}"
+        lock = self._database.beside("locks") / f"{self._tenant}-{sha256(name.encode()).hexdigest()[:32]}"
         lock.parent.mkdir(exist_ok=True)
         lock.touch()
         try:
