@@ -71,7 +71,8 @@ def test_the_files_are_as_documented(folder):
 
     master = json.loads((folder / "master.json").read_bytes())
     salt, wrapped = base64.b64decode(master["scrypt"].pop("salt")), base64.b64decode(master.pop("key"))
-    assert master == {"format": 1, "generation": 0, "scrypt": {"log_n": 17, "r": 8, "p": 1}}
+    assert len(base64.b64decode(master.pop("id"))) == 16
+    assert master == {"format": 1, "generation": 0, "scrypt": {"log_n": 17, "r": 8, "p": 1}, "previous": None}
     stretched = hashlib.scrypt("caf\u00e9".encode(), salt=salt, n=2**17, r=8, p=1, dklen=32, maxmem=2**28)
     master_key = AESGCM(stretched).decrypt(wrapped[:12], wrapped[12:], b"cenotaph master key 1")
     slot = (folder / "slots").read_bytes()[128:]

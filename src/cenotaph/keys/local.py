@@ -1,14 +1,13 @@
 """Keys in a private folder, in fixed slots that are overwritten in place when a key is destroyed."""
 
 import errno
-import os
 import threading
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import NamedTuple
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
-from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
 from cenotaph import files
 from cenotaph.errors import (
@@ -20,80 +19,50 @@ from cenotaph.errors import (
     KeyServiceUnavailableError,
 )
 from cenotaph.keys import local_backup
-from cenotaph.keys.base import SECRET_SIZE, Absent, Anchor, KeyStore, Role
+from cenotaph.keys.base import Absent, Anchor, KeyStore, Role
 from cenotaph.keys.checks import require_erasable, require_key_ids
 from cenotaph.keys.local_format import (
     MASTER_FILE,
-    SLOT_SIZE,
     SLOTS_FILE,
+    Keyring,
     Kind,
     Label,
     Master,
     anchor_file,
-    claimed_label,
     decode_anchor,
     encode_anchor,
-    new_key_id,
-    open_slot,
-    seal_slot,
-    slot_number,
 )
+from cenotaph.keys.local_slots import Slots
 from cenotaph.proofs.keyid import Scope
 
 _SIGNER_KINDS: dict[Role, Kind] = {"authority": Kind.AUTHORITY, "checkpoint": Kind.CHECKPOINT}
 
 
-class _Slots:
-    """The open slot file, under the folder's lock."""
+class _Opened(NamedTuple):
+    """The master, its unlocked key and the slot file, under the folder's lock."""
 
-    def __init__(self, descriptor: int, master: AESGCM) -> None:
-        self._descriptor, self._master = descriptor, master
+    master: Master
+    key: bytes
+    descriptor: int
 
-    def add(self, tenant: str, scope: Scope, kind: Kind, count: int) -> dict[bytes, bytes]:
-        # Rounding down overwrites a torn last slot, whose id was never handed out.
-        first = os.fstat(self._descriptor).st_size // SLOT_SIZE
-        secrets = {new_key_id(scope, first + n): os.urandom(SECRET_SIZE) for n in range(count)}
-        slots = (seal_slot(self._master, Label.of(kind, key, tenant), secret) for key, secret in secrets.items())
-        self._write(first, b"".join(slots))
-        return secrets
-
-    def get(self, label: Label) -> bytes | Absent:
-        number = slot_number(label.key)
-        slot = self._read(number)
-        ours = claimed_label(slot) == label
-        if len(slot) < SLOT_SIZE and not ours:
-            return Absent.MISSING
-        # Opened even when it is not ours, or a damaged label would pass for another key's.
-        secret = open_slot(self._master, slot, number)
-        if not ours:
-            return Absent.MISSING
-        return secret or Absent.DESTROYED
-
-    def holds(self, label: Label) -> bool:
-        """Say whether the key has a slot. Damage to the secret must not stand in the way of destroying it."""
-        claimed = claimed_label(self._read(slot_number(label.key)))
-        return claimed == label or self.get(label) is not Absent.MISSING
-
-    def overwrite(self, label: Label) -> None:
-        self._write(slot_number(label.key), seal_slot(self._master, label, None))
-
-    def _read(self, number: int) -> bytes:
-        return os.pread(self._descriptor, SLOT_SIZE, number * SLOT_SIZE)
-
-    def _write(self, number: int, content: bytes) -> None:
-        done = 0
-        while done < len(content):
-            done += os.pwrite(self._descriptor, content[done:], number * SLOT_SIZE + done)
+    def slots(self) -> Slots:
+        return Slots(self.descriptor, Keyring(self.master, self.key))
 
 
 class LocalKeys(KeyStore):
-    """Opening reads nothing. `passphrase` is called when a secret is first needed, if the keys have one."""
+    """Opening reads nothing.
+
+    If the keys have a passphrase, `passphrase` is called when a secret is first needed, and again once
+    someone else has replaced the master key.
+    """
 
     def __init__(self, folder: Path, passphrase: Callable[[], str | None] = lambda: None) -> None:
         self._folder = folder
         self._passphrase = passphrase
-        self._unlocking = threading.Lock()
-        self._unlocked: tuple[Master, AESGCM] | None = None
+        # Taken before the folder's lock, never under it.
+        self._unlocking = threading.RLock()
+        # The master key as it is stored, and unlocked.
+        self._unlocked: tuple[bytes, bytes] | None = None
 
     @classmethod
     def initialise(cls, folder: Path, passphrase: str | None = None) -> "LocalKeys":
@@ -169,9 +138,41 @@ class LocalKeys(KeyStore):
     def restore(self, file: Path) -> None:
         with local_backup.open_checked(file) as archive, self._making_folder():
             with suppress(FileNotFoundError, CorruptError):
-                if self._master() != Master.decode(archive.read(MASTER_FILE)):
+                if self._master().id != Master.decode(archive.read(MASTER_FILE)).id:
                     raise InputError(f"{file} is a backup of another store's keys; nothing was changed")
             local_backup.unpack(archive, self._folder)
+
+    def protected(self) -> bool:
+        """Say whether the keys are under a passphrase, without asking for it."""
+        with self._locked() as master:
+            return master.scrypt is not None
+
+    def rotate(self, passphrase: str | None) -> None:
+        """Wrap every key under a new master key, protected by `passphrase` or by none. Ids and secrets stay.
+
+        If this is interrupted the store works, under the old passphrase or the new, and the same call finishes.
+
+        Raises:
+            CorruptError: A slot is damaged, and would be left under the old key. No new key was made.
+        """
+        if passphrase == "":
+            raise InputError("the new passphrase is empty; give some text, or ask for no passphrase")
+        with self._unlocking:
+            try:
+                self.unlock()
+            except AccessDeniedError:
+                if passphrase is None:
+                    raise
+                # An interrupted run may have put the new passphrase in force already.
+                self._unlock(lambda: passphrase)
+            with self._opened(write=True) as old:
+                old.slots().check()
+                if old.master.previous is not None:
+                    self._finish_rotation(old)
+                master, key = old.master.successor(old.key, passphrase)
+                self._unlocked = master.key, key
+                files.write(self._folder / MASTER_FILE, master.encode())
+                self._finish_rotation(_Opened(master, key, old.descriptor))
 
     def unlock(self) -> None:
         with self._slots():
@@ -189,25 +190,47 @@ class LocalKeys(KeyStore):
     def _master(self) -> Master:
         return Master.decode((self._folder / MASTER_FILE).read_bytes())
 
-    def _unlock(self, master: Master) -> AESGCM:
-        with self._unlocking:
-            unlocked = self._unlocked
-            if unlocked is None or unlocked[0] != master:
-                unlocked = self._unlocked = master, master.unlock(self._passphrase)
-            return unlocked[1]
+    def _finish_rotation(self, opened: _Opened) -> None:
+        slots = opened.slots()
+        slots.rewrap()
+        # The old key may go only when no slot on the disk needs it.
+        slots.flush()
+        local_backup.remove_drafts(self._folder)
+        files.write(self._folder / MASTER_FILE, opened.master.settled().encode())
 
-    @contextmanager
-    def _slots(self, *, write: bool = False) -> Iterator[_Slots]:
-        if self._unlocked is None:
+    def _key_of(self, master: Master) -> bytes | None:
+        unlocked = self._unlocked
+        return unlocked[1] if unlocked and unlocked[0] == master.key else None
+
+    def _unlock(self, passphrase: Callable[[], str | None]) -> None:
+        with self._unlocking:
             # Other processes must not wait while someone types a passphrase.
             with self._locked() as master:
                 pass
-            self._unlock(master)
-        # The files are opened anew each time, since another process may have restored them.
-        with self._locked() as master, (self._folder / SLOTS_FILE).open("r+b" if write else "rb", 0) as file:
-            yield _Slots(file.fileno(), self._unlock(master))
+            if self._key_of(master) is None:
+                self._unlocked = master.key, master.unlock(passphrase)
+
+    @contextmanager
+    def _opened(self, *, write: bool) -> Iterator[_Opened]:
+        while True:
+            # The files are opened anew each time, since another process may have restored or rotated them.
+            with self._locked() as master:
+                if key := self._key_of(master):
+                    if write and master.previous is not None:
+                        # A killed rotation may not have flushed the key that this write will depend on.
+                        files.sync(self._folder)
+                    with (self._folder / SLOTS_FILE).open("r+b" if write else "rb", 0) as file:
+                        yield _Opened(master, key, file.fileno())
+                    return
+            self._unlock(self._passphrase)
+
+    @contextmanager
+    def _slots(self, *, write: bool = False) -> Iterator[Slots]:
+        with self._opened(write=write) as opened:
+            slots = opened.slots()
+            yield slots
             if write:
-                os.fsync(file.fileno())
+                slots.flush()
 
     @contextmanager
     def _locked(self) -> Iterator[Master]:

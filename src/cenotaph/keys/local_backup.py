@@ -64,7 +64,7 @@ def unpack(archive: zipfile.ZipFile, folder: Path) -> None:
 
 
 def remove_drafts(folder: Path) -> None:
-    """Remove the copies of the slots that a killed restore left behind."""
-    for draft in list(folder.glob(f".{SLOTS_FILE}.*")):
+    """Remove the copies of the slots and the master key that a killed restore or rotation left behind."""
+    for draft in [*folder.glob(f".{SLOTS_FILE}.*"), *folder.glob(f".{MASTER_FILE}.*")]:
         draft.unlink()
         files.sync(folder)

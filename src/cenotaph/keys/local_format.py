@@ -26,10 +26,13 @@ ANCHOR_FILES = "anchor-*.json"
 SLOT_SIZE = 128
 _HEADER = struct.Struct(">BBB17x16s32s")
 _ADDRESS = struct.Struct(">BI")
-_GENERATION = 0
+_GENERATIONS = 256
 _NONCE_SIZE = 12
 _TAG_SIZE = 16
+_WRAPPED_SIZE = _NONCE_SIZE + SECRET_SIZE + _TAG_SIZE
 _MASTER_CONTEXT = b"cenotaph master key 1"
+_PREVIOUS_CONTEXT = b"cenotaph previous master key 1"
+_MASTER_DAMAGED = f"{MASTER_FILE} is damaged; restore the key folder from a backup"
 
 
 class State(IntEnum):
@@ -63,26 +66,10 @@ def slot_number(key: bytes) -> int:
     return int(_ADDRESS.unpack_from(key)[1])
 
 
-def seal_slot(master: AESGCM, label: Label, secret: bytes | None) -> bytes:
-    """Return a live slot, or without a secret a destroyed one, which is authenticated just the same."""
-    header = _HEADER.pack(
-        State.LIVE if secret else State.DESTROYED, label.kind, _GENERATION, label.key, label.tenant_digest
-    )
-    return header + _wrap(master, secret or bytes(SECRET_SIZE), header)
-
-
 def claimed_label(slot: bytes) -> Label:
-    """Return what a slot says about itself. Only `open_slot` tells whether that is true."""
+    """Return what a slot says about itself. Only `Keyring.open` tells whether that is true."""
     _, kind, _, key, tenant_digest = _HEADER.unpack_from(slot.ljust(SLOT_SIZE, b"\0"))
     return Label(kind, key, tenant_digest)
-
-
-def open_slot(master: AESGCM, slot: bytes, number: int) -> bytes | None:
-    """Return the slot's secret, or None if it was destroyed."""
-    secret = _unwrap(master, slot[_HEADER.size :], slot[: _HEADER.size]) if len(slot) == SLOT_SIZE else None
-    if secret is None:
-        raise CorruptError(f"key slot {number} is damaged; restore the key folder from a backup")
-    return secret if slot[0] == State.LIVE else None
 
 
 class _Versioned(msgspec.Struct):
@@ -105,24 +92,36 @@ class Master(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """The key that wraps every slot, itself wrapped if there is a passphrase."""
 
     format: int
-    generation: int
+    id: bytes
+    """Names the key store, and outlives every rotation."""
+    generation: Annotated[int, msgspec.Meta(ge=0)]
     scrypt: _Stretch | None
     key: bytes
+    previous: bytes | None
+    """The master key before this one, wrapped under it, until a rotation has reached every slot."""
 
     def __post_init__(self) -> None:
-        if len(self.key) != SECRET_SIZE + (_NONCE_SIZE + _TAG_SIZE if self.scrypt else 0):
+        if len(self.key) != (_WRAPPED_SIZE if self.scrypt else SECRET_SIZE):
             raise ValueError("the key has the wrong length")
+        if self.previous is not None and len(self.previous) != _WRAPPED_SIZE:
+            raise ValueError("the previous key has the wrong length")
 
     def __repr__(self) -> str:
         return f"Master(format={self.format}, generation={self.generation})"
 
     @classmethod
     def generate(cls, passphrase: str | None) -> "Master":
-        key = os.urandom(SECRET_SIZE)
-        if passphrase is None:
-            return cls(FORMAT, _GENERATION, None, key)
-        stretch = _Stretch(os.urandom(16), log_n=17, r=8, p=1)
-        return cls(FORMAT, _GENERATION, stretch, _wrap(stretch.cipher(passphrase), key, _MASTER_CONTEXT))
+        return cls(FORMAT, os.urandom(16), 0, *_protect(os.urandom(SECRET_SIZE), passphrase), None)
+
+    def successor(self, key: bytes, passphrase: str | None) -> tuple["Master", bytes]:
+        """Given this master's unlocked key, return the next master and its unlocked key."""
+        fresh = os.urandom(SECRET_SIZE)
+        # The old key goes under the new and never the reverse, so a leaked old key reveals nothing more.
+        previous = _wrap(AESGCM(fresh), key, _PREVIOUS_CONTEXT)
+        return Master(FORMAT, self.id, self.generation + 1, *_protect(fresh, passphrase), previous), fresh
+
+    def settled(self) -> "Master":
+        return msgspec.structs.replace(self, previous=None)
 
     @classmethod
     def decode(cls, content: bytes) -> "Master":
@@ -134,21 +133,49 @@ class Master(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
                 )
             return msgspec.json.decode(content, type=cls)
         except (msgspec.DecodeError, UnicodeDecodeError):
-            raise CorruptError(f"{MASTER_FILE} is damaged; restore the key folder from a backup") from None
+            raise CorruptError(_MASTER_DAMAGED) from None
 
     def encode(self) -> bytes:
         return msgspec.json.encode(self)
 
-    def unlock(self, passphrase: Callable[[], str | None]) -> AESGCM:
+    def unlock(self, passphrase: Callable[[], str | None]) -> bytes:
         if self.scrypt is None:
-            return AESGCM(self.key)
+            return self.key
         given = passphrase()
         if not given:
             raise AccessDeniedError("the keys are under a passphrase; set CENOTAPH_PASSPHRASE")
         key = _unwrap(self.scrypt.cipher(given), self.key, _MASTER_CONTEXT)
         if key is None:
             raise AccessDeniedError("the passphrase does not unlock the keys; check CENOTAPH_PASSPHRASE")
-        return AESGCM(key)
+        return key
+
+
+class Keyring:
+    """An unlocked master. It seals slots under its key, and opens those of the previous key too."""
+
+    def __init__(self, master: Master, key: bytes) -> None:
+        self._generation = master.generation % _GENERATIONS
+        self._ciphers = {self._generation: AESGCM(key)}
+        if master.previous is not None:
+            previous = _unwrap(self._ciphers[self._generation], master.previous, _PREVIOUS_CONTEXT)
+            if previous is None:
+                raise CorruptError(_MASTER_DAMAGED)
+            self._ciphers[(master.generation - 1) % _GENERATIONS] = AESGCM(previous)
+
+    def seal(self, label: Label, secret: bytes | None) -> bytes:
+        """Return a live slot, or without a secret a destroyed one, which is authenticated just the same."""
+        header = _HEADER.pack(
+            State.LIVE if secret else State.DESTROYED, label.kind, self._generation, label.key, label.tenant_digest
+        )
+        return header + _wrap(self._ciphers[self._generation], secret or bytes(SECRET_SIZE), header)
+
+    def open(self, slot: bytes, number: int) -> bytes | None:
+        """Return the slot's secret, or None if it was destroyed."""
+        cipher = self._ciphers.get(slot[2]) if len(slot) == SLOT_SIZE else None
+        secret = _unwrap(cipher, slot[_HEADER.size :], slot[: _HEADER.size]) if cipher else None
+        if secret is None:
+            raise CorruptError(f"key slot {number} is damaged; restore the key folder from a backup")
+        return secret if slot[0] == State.LIVE else None
 
 
 class _StoredAnchor(msgspec.Struct, forbid_unknown_fields=True):
@@ -174,6 +201,13 @@ def decode_anchor(content: bytes) -> Anchor:
 
 def _digest(tenant: str) -> bytes:
     return hashlib.sha256(tenant.encode()).digest()
+
+
+def _protect(key: bytes, passphrase: str | None) -> tuple[_Stretch | None, bytes]:
+    if passphrase is None:
+        return None, key
+    stretch = _Stretch(os.urandom(16), log_n=17, r=8, p=1)
+    return stretch, _wrap(stretch.cipher(passphrase), key, _MASTER_CONTEXT)
 
 
 def _wrap(cipher: AESGCM, secret: bytes, context: bytes) -> bytes:
