@@ -217,20 +217,25 @@ def governance_marks(it):
 
     def each(letter, *members, suffix=b""):
         values = [body.get(member, []) for member in members]
-        return [letter + n.to_bytes(8) + suffix for value in values for n in (value if isinstance(value, list) else [value])]
+        return [
+            letter + n.to_bytes(8) + suffix for value in values for n in (value if isinstance(value, list) else [value])
+        ]
 
     escalated = body.get("verdict") == "escalate"
-    return each(b"i", "intent") + {
-        "$policy": lambda: [b"y"],
-        "$actor": lambda: each(b"a", "subject"),
-        "$hold": lambda: [b"h", *each(b"h", "target")],
-        "$release": lambda: [b"h", *each(b"h", "target")],
-        "$facts": lambda: each(b"f", "resource") + each(b"v", "resource") + each(b"d", "linked", "unlinked"),
-        "$decision": lambda: [b"e", b"e" + actor + b64decode(body["call"])] if escalated else [],
-        "$contract": lambda: [b"t" + actor + body["action"].encode(), *each(b"g", "resources")],
-        "$redemption": lambda: each(b"v", "resources") + each(b"o", "resources", suffix=actor),
-        "$outcome": lambda: each(b"v", "resources"),
-    }.get(it.type, list)()
+    return (
+        each(b"i", "intent")
+        + {
+            "$policy": lambda: [b"y"],
+            "$actor": lambda: each(b"a", "subject"),
+            "$hold": lambda: [b"h", *each(b"h", "target")],
+            "$release": lambda: [b"h", *each(b"h", "target")],
+            "$facts": lambda: each(b"f", "resource") + each(b"v", "resource") + each(b"d", "linked", "unlinked"),
+            "$decision": lambda: [b"e", b"e" + actor + b64decode(body["call"])] if escalated else [],
+            "$contract": lambda: [b"t" + actor + body["action"].encode(), *each(b"g", "resources")],
+            "$redemption": lambda: each(b"v", "resources") + each(b"o", "resources", suffix=actor),
+            "$outcome": lambda: each(b"v", "resources"),
+        }.get(it.type, list)()
+    )
 
 
 def check_database(sql, tenant, note, verifier_key):

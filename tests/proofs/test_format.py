@@ -15,7 +15,6 @@ from tests.audit.logs import ADA, BOB, EVE, PURGED, Intruder, configure, say
 from tests.audit.restores import by_command
 from tests.governance.asking import ask, redeem
 from tests.proofs import independent
-from tests.governance.asking import ask, redeem
 from tests.proofs.independent import PAGE, RefusedError
 
 
@@ -90,7 +89,9 @@ def lived(site):
     governance = store.governance
     governance.register("agent", "agent", actor="officer")
     governance.declare("api", subject=None, owner="officer", depends_on=["db"])
-    governance.release_hold(governance.place_hold(BOB, reason="claim", actor="officer"), reason="settled", actor="officer")
+    governance.release_hold(
+        governance.place_hold(BOB, reason="claim", actor="officer"), reason="settled", actor="officer"
+    )
     governance.revoke(ask(governance, "update", "db").id, by="officer", reason="no")
     redeem(governance, governance.grant(ask(governance, "unheard-of", "api").id, by="officer", reason="yes")).finish()
     store.forget(ADA, reason="asked", actor="officer")

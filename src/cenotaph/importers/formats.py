@@ -4,12 +4,13 @@ import re
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable
+from functools import lru_cache
 from hashlib import sha256
 from typing import Any, ClassVar
 
 from cenotaph.errors import InputError
 from cenotaph.log import drafts, names, payload
-from cenotaph.log.drafts import Append, Cause, Draft, Fingerprint
+from cenotaph.log.drafts import Append, Cause, Draft, Fingerprint, Owner
 from cenotaph.log.events import NewEvent
 
 Subject = str | tuple[str, ...] | None
@@ -41,10 +42,15 @@ class Format(ABC):
         A second import then adds nothing, a file that has grown adds what is new, and an event that really
         happened twice is kept twice.
         """
-        thread = sha256(payload.canonical([stream, draft.form.owners])).digest()
+        thread = _thread(stream, draft.form.owners)
         digest = sha256(self._latest.get(thread, thread) + payload.canonical(content)).digest()
         self._latest[thread] = digest
         draft.id, draft.chosen = Fingerprint(digest), True
+
+
+@lru_cache(maxsize=256)
+def _thread(stream: str, owners: tuple[Owner, ...]) -> bytes:
+    return sha256(payload.canonical([stream, owners])).digest()
 
 
 def _name(value: Any) -> Any:

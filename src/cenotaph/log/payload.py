@@ -14,6 +14,7 @@ from cenotaph.log.events import Erased, Lost, Unreadable
 MAX_BYTES = 16 * 2**20
 MAX_DEPTH = 200
 
+_sorted = json.JSONEncoder(sort_keys=True, separators=(",", ":"), check_circular=False).encode
 _encode = msgspec.json.Encoder().encode
 decode_plain = msgspec.json.Decoder().decode
 """The fast decoder. It refuses half a surrogate pair, which `decode` takes."""
@@ -47,7 +48,7 @@ def decode(raw: bytes) -> Any:
 
 def canonical(value: Any) -> bytes:
     """Equal for values that differ only in the order of their keys."""
-    return json.dumps(value, sort_keys=True, separators=(",", ":")).encode()
+    return _sorted(value).encode()
 
 
 def _check(value: Any, depth: int) -> None:
