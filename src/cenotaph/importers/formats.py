@@ -42,7 +42,7 @@ class Format(ABC):
         A second import then adds nothing, a file that has grown adds what is new, and an event that really
         happened twice is kept twice.
         """
-        thread = _thread(stream, draft.form.owners)
+        thread = _thread(names.text(stream, "stream's name"), draft.form.owners)
         digest = sha256(self._latest.get(thread, thread) + payload.canonical(content)).digest()
         self._latest[thread] = digest
         draft.id, draft.chosen = Fingerprint(digest), True
