@@ -1,11 +1,22 @@
 import asyncio
 from concurrent.futures import ThreadPoolExecutor
 
+import msgspec
 import pytest
 
-from cenotaph import AccessDeniedError, ConflictError, ContractError, DeniedError, VerificationError, check_notice
+from cenotaph import (
+    AccessDeniedError,
+    ConflictError,
+    ContractError,
+    DeniedError,
+    Intent,
+    VerificationError,
+    check_notice,
+)
+from cenotaph.proofs.control import Decision
 from tests.anchors import Reply, Server
-from tests.governance.asking import MAIL, ask, mail
+from tests.audit.restores import by_command
+from tests.governance.asking import MAIL, ask, mail, redeem
 
 PAIR = '@id("pair") @escalate("2") forbid (principal, action == Action::"update", resource);'
 
@@ -48,6 +59,86 @@ def test_a_quorum_takes_different_people_and_never_the_proposer_or_an_agent(gove
         governance.contract(proposal.id)
     assert governance.grant(proposal.id, by="ines", reason="ok").status == "approved"
     assert governance.wait(proposal.id).status == "allowed"
+
+
+def test_a_change_of_case_does_not_make_a_second_person(governance, policies):
+    governance.activate(policies(PAIR), actor="admin")
+    proposal = ask(governance, "update", actor="olga")
+    governance.grant(proposal.id, by="sam", reason="ok")
+
+    with pytest.raises(DeniedError, match="own intent"):
+        governance.grant(proposal.id, by="Olga", reason="mine")
+    with pytest.raises(ConflictError, match="already"):
+        governance.grant(proposal.id, by="SAM", reason="again")
+
+
+@pytest.mark.parametrize("subject", [None, "marta"])
+def test_an_approval_is_for_one_actor_subject_purpose_and_set_of_resources(governance, subject):
+    call = {"actor": "bot", "subject": subject, "purpose": "support", "resources": ["a"]}
+    approved = governance.grant(governance.propose(Intent("share", **call)).id, by="sam", reason="ok")
+
+    for change in {"actor": "other"}, {"subject": "tomas"}, {"purpose": "marketing"}, {"resources": ["A"]}:
+        assert governance.propose(Intent("share", **call | change)).status == "awaiting_approval"
+    assert governance.explain(approved.id).status == "approved"
+
+
+def test_an_approval_does_not_cover_grounds_that_the_approver_never_saw(governance, policies):
+    first, second = (ask(governance, "migrate", "db", actor=actor) for actor in "ab")
+    third = mail(governance)
+    for each in first, second, third:
+        governance.grant(each.id, by="sam", reason="ok")
+
+    assert [governance.wait(each.id, 0).status for each in (first, second)] == ["allowed", "awaiting_approval"]
+    assert f"ends the intent at position {first.position}" in governance.explain(second.id).story[-1].summary
+    governance.grant(second.id, by="sam", reason="b goes first")
+    assert [governance.wait(each.id, 0).status for each in (second, first)] == ["allowed", "revoked"]
+
+    governance.activate(
+        policies(
+            '@id("new") @escalate("1") forbid (principal, action, resource) '
+            'when { context.now.action == "send_email" };'
+        ),
+        actor="admin",
+    )
+    again = governance.wait(third.id, 0)
+    assert (again.status, again.approvals, again.policies) == ("awaiting_approval", 0, ("new", "undeclared-action"))
+    assert governance.replay().differences == []
+
+
+def test_a_restore_does_not_bring_a_used_approval_or_contract_back(site, governance):
+    approved, waiting, allowed = mail(governance), mail(governance, body="later"), ask(governance, "update")
+    governance.grant(approved.id, by="sam", reason="ok")
+    token, put_back = governance.contract(allowed.id), by_command(site, "monday")
+    redeem(governance, approved).finish()
+    governance.redeem(token, "update").finish()
+    put_back()
+    site.cli("reconcile")
+    governance = site.open().governance
+
+    for replayed in lambda: governance.contract(approved.id), lambda: governance.redeem(token, "update"):
+        with pytest.raises(DeniedError, match="restored"):
+            replayed()
+    governance.grant(waiting.id, by="sam", reason="ok")
+    assert (governance.wait(waiting.id).status, governance.replay().differences) == ("allowed", [])
+
+
+def test_an_unsigned_record_cannot_lend_one_calls_approval_to_another(store, governance):
+    allowed, wanted = ask(governance, "update"), mail(governance)
+    journal, _ = store.wiring().gate.journal()
+    record, escalation = journal.get(wanted.position + 1, Decision)
+    forged = msgspec.structs.replace(escalation, intent=allowed.position)
+    store.wiring().writer.commit(lambda batch: batch.chain.control(forged, actor=record.shape.actor))
+
+    assert mail(governance).action == "send_email"
+
+
+def test_the_approver_is_shown_the_purpose_and_characters_that_have_no_width(site, governance):
+    asked = Intent("share", actor="bot", subject=None, purpose="marketing", arguments={"to": "a\u200b\U000e0041é"})
+
+    shown = site.cli("approvals", "show", governance.propose(asked).id).stdout
+
+    assert "marketing" in shown
+    assert '{"to":"a\\u200b\\udb40\\udc41é"}' in shown
 
 
 def test_an_intent_that_names_no_actor_cannot_be_approved(governance):

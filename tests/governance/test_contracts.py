@@ -1,4 +1,3 @@
-import asyncio
 import json
 
 import hvac
@@ -6,14 +5,12 @@ import jwt
 import pytest
 
 from cenotaph import (
-    ApprovalPendingError,
     ConflictError,
     ContractError,
     CorruptError,
     DeniedError,
     VaultIdentity,
     check_contract,
-    current_task,
 )
 from cenotaph.proofs.control import Contract, Decision
 from tests.governance.asking import ask, mail, redeem
@@ -59,7 +56,57 @@ def test_a_replayed_expired_revoked_or_altered_contract_is_refused(site, governa
         with pytest.raises(ContractError, match=cause):
             gateway.redeem(tokens[proposal.id], "update", resources=proposal.resources)
     with pytest.raises(ConflictError, match="nothing left to revoke"):
-        governance.revoke(used.id, by="sam", reason="too late")
+        governance.revoke(expired.id, by="sam", reason="too late")
+
+
+def test_a_task_that_outlives_its_contract_keeps_its_resource_until_a_person_decides(governance, later):
+    governance.register("bot", "agent", actor="admin")
+    slow, dead = (redeem(governance, ask(governance, "update", name)) for name in ("web", "db"))
+    with pytest.raises(ConflictError, match="is running"):
+        governance.revoke(dead.intent, by="sam", reason="impatient")
+    later(301)
+
+    waiting = ask(governance, "update", "web", actor="other")
+    assert (waiting.status, "may still be running" in waiting.why) == ("awaiting_approval", True)
+    governance.grant(waiting.id, by="sam", reason="it is stuck")
+    assert [governance.wait(each).status for each in (waiting.id, slow.intent)] == ["allowed", "revoked"]
+    slow.finish()
+    assert governance.explain(slow.intent).status == "succeeded"
+
+    with pytest.raises(DeniedError, match="An agent may not"):
+        governance.revoke(dead.intent, by="bot", reason="mine")
+    governance.revoke(dead.intent, by="sam", reason="its host is gone")
+    assert (ask(governance, "update", "db").status, governance.replay().differences) == ("allowed", [])
+
+
+def test_an_agent_revokes_its_own_contract_and_nobody_elses(governance):
+    governance.register("bot", "agent", actor="admin")
+    own, other = ask(governance, "update", "a"), ask(governance, "update", "b", actor="olga")
+
+    with pytest.raises(DeniedError, match="An agent may not"):
+        governance.revoke(other.id, by="bot", reason="in my way")
+    assert governance.revoke(own.id, by="bot", reason="changed my mind").status == "revoked"
+
+
+def test_a_read_that_a_new_policy_set_calls_a_write_does_not_share_its_resource(governance, policies):
+    reader, _ = ask(governance, "inspect", "web", seen=1), ask(governance, "update", "web", actor="other")
+    token = governance.contract(reader.id)
+    governance.activate(policies("", "[actions.inspect]\ngroups = []"), actor="admin")
+
+    with pytest.raises(DeniedError, match="Another intent"):
+        governance.redeem(token, "inspect", resources=["web"])
+
+
+def test_the_outcome_is_recorded_once_although_the_credential_cannot_be_revoked(governance, caplog):
+    class Identity:
+        def issue(self, intent, expires):
+            return "secret", lambda: {}["Marta"]
+
+    with redeem(governance, ask(governance, "update"), identity=Identity()) as task:
+        task.finish(type("No account for Marta", (LookupError,), {})())
+
+    assert governance.explain(task.intent).story[-1].summary == "Failed with LookupError."
+    assert [("KeyError" in each, "Marta" in each) for each in caplog.messages] == [(True, False)]
 
 
 def test_another_tenants_contract_is_refused(site, governance):
@@ -123,61 +170,6 @@ def test_two_contracts_on_one_resource_are_never_live_together_across_processes(
             live.discard(event.data["intent"])
     assert issued >= 10
     assert governance.replay().differences == []
-
-
-def test_the_decorator_gates_sync_and_async_functions(governance):
-    calls = []
-    gate = governance.gate("update", actor="bot", subject=None, resources=lambda arguments: [arguments["server"]])
-
-    @gate
-    def restart(server, force=False):
-        calls.append(current_task().intent)
-        if force:
-            raise OSError("Marta's disk")
-        return "up"
-
-    @gate
-    async def reload(server):
-        calls.append(current_task().intent)
-        return object()
-
-    assert restart("web") == "up"
-    with pytest.raises(OSError, match="disk"):
-        restart("web", force=True)
-    asyncio.run(reload("web"))
-    governance.place_hold(resource="web", reason="freeze", actor="sam")
-    for denied in (lambda: restart("web"), lambda: asyncio.run(reload("web"))):
-        with pytest.raises(DeniedError, match="under a hold"):
-            denied()
-
-    done = [governance.explain(each) for each in calls]
-    assert [(each.status, each.story[-1].summary) for each in done] == [
-        ("succeeded", "Succeeded."),
-        ("failed", "Failed with OSError."),
-        ("succeeded", "Succeeded."),
-    ]
-    assert done[0].arguments == {"server": "web", "force": False}
-
-
-def test_a_gated_call_that_was_approved_goes_ahead_once_after_a_restart(site, governance):
-    sent = []
-
-    def sender(governance):
-        return governance.gate("send_email", actor="bot", subject=lambda arguments: arguments["to"])(
-            lambda to, body: sent.append(body)
-        )
-
-    with pytest.raises(ApprovalPendingError) as pending:
-        sender(governance)("marta", "hello")
-    governance.grant(pending.value.intent, by="sam", reason="fine")
-    send = sender(site.open().governance)
-
-    with pytest.raises(ApprovalPendingError):
-        send("marta", "something else")
-    send("marta", "hello")
-    with pytest.raises(ApprovalPendingError):
-        send("marta", "hello")
-    assert sent == ["hello"]
 
 
 def test_a_task_gets_a_real_vault_token_for_the_contracts_lifetime_only(local_site, vault):

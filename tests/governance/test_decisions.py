@@ -1,7 +1,7 @@
 import pytest
 
-from cenotaph import InputError, Intent
-from tests.governance.asking import ask, do, intent, verdict
+from cenotaph import ContractError, InputError, Intent
+from tests.governance.asking import ask, do, intent, redeem, verdict
 
 
 def test_a_resource_with_live_dependants_cannot_be_deleted(governance):
@@ -75,6 +75,7 @@ def test_a_policy_that_errors_denies_although_cedar_would_allow(governance, poli
         ({"amount": 12.5, "to": ["a"], "note": None, "extra": {"x": 0.1}}, "allowed"),
         ({"amount": 12, "to": [], "note": "half \ud83d"}, "allowed"),
         ({"amount": 100.01, "to": ["a"]}, "denied"),
+        ({"amount": 100.00004, "to": ["a"]}, "denied"),
         ({"amount": "12", "to": ["a"]}, "denied"),
         ({"amount": True, "to": ["a"]}, "denied"),
         ({"amount": 1, "to": "ceo"}, "denied"),
@@ -140,6 +141,60 @@ def test_a_tie_that_a_person_settles_takes_the_contract_over(governance):
     governance.grant(tied.id, by="sam", reason="b is right")
 
     assert [governance.wait(each.id).status for each in (tied, holder)] == ["allowed", "revoked"]
+
+
+@pytest.mark.parametrize("spelling", ["CAFÉ-DB", " café-db\n", "cafe\u0301-db"])
+def test_another_spelling_of_a_resource_meets_the_same_guards(local_site, policies, spelling):
+    cedar = '@id("named") forbid (principal, action == Action::"create", resource == Resource::"café-db");'
+    governance = local_site.create(policies=policies(cedar)).governance
+    governance.declare("api", subject=None, depends_on=["café-db"])
+    holder = ask(governance, "update", "café-db", actor="other")
+
+    assert verdict(ask(governance, "delete", spelling)) == ("denied", "live-dependants")
+    assert verdict(ask(governance, "create", spelling)) == ("denied", "named")
+    assert ask(governance, "update", spelling).status == "awaiting_approval"
+    with pytest.raises(ContractError):
+        governance.redeem(governance.contract(holder.id), "update", resources=[spelling])
+    governance.place_hold(resource=spelling, reason="freeze", actor="sam")
+    assert verdict(ask(governance, "update", "café-db")) == ("denied", "hold")
+
+
+def test_an_owner_who_declares_a_change_has_changed_it(governance):
+    governance.declare("web", subject=None, owner="olga", actor="monitor")
+    do(governance, "update", "web")
+    governance.declare("web", subject=None, owner="olga", actor="olga")
+
+    assert verdict(ask(governance, "update", "web")) == ("denied", "owners-change")
+
+
+def test_terminations_that_name_no_resource_count_as_one_each(governance):
+    assert [ask(governance, "terminate").status for _ in range(6)] == ["allowed"] * 5 + ["denied"]
+
+
+def test_a_batch_reports_where_each_intent_stands_at_its_end(governance):
+    governance.register("sam", "person", actor="admin")
+
+    batch = governance.propose_all(intent("update", "web", actor=actor) for actor in ("bot", "sam"))
+
+    assert [each.status for each in batch] == ["revoked", "allowed"]
+    assert batch == [governance.explain(each.id) for each in batch]
+
+
+def test_a_provider_sees_the_same_intent_at_every_stage_and_cannot_change_it(governance):
+    seen = []
+
+    def provider(asked):
+        seen.append((asked.actor, asked.subject, asked.resources, list(asked.arguments["to"])))
+        asked.arguments["to"].append("eve")
+
+    governance.providers["nosy"] = provider
+    allowed = governance.propose(
+        Intent("update", actor=" Bot@Example.org", subject="marta ", resources="web", arguments={"to": ["a"]})
+    )
+    redeem(governance, allowed).finish()
+
+    assert seen == [("bot@example.org", ("marta",), ("web",), ["a"])] * 2
+    assert governance.explain(allowed.id).arguments == {"to": ["a"]}
 
 
 def test_nobody_proposes_cenotaphs_own_actions_directly(governance):

@@ -1,8 +1,19 @@
 import json
+import sys
+from functools import partial
 
 import pytest
 
-from cenotaph import ApprovalPendingError, DeniedError, Erased, NewEvent, NotFoundError, SubjectErasedError
+from cenotaph import (
+    ApprovalPendingError,
+    ConflictError,
+    DeniedError,
+    Erased,
+    NewEvent,
+    NotFoundError,
+    SubjectErasedError,
+)
+from cenotaph.governance.protocol import Protocol
 from tests.governance.asking import ask, mail
 
 
@@ -122,7 +133,7 @@ def test_an_erasure_takes_intents_facts_and_telling_names_and_a_replay_says_whic
         ask(governance, "update", "account-marta@example.org", subject="marta@example.org"),
         mail(governance),
     )
-    on_her_facts, unrelated = ask(governance, "inspect", "profile"), ask(governance, "update", "web")
+    on_her_facts, unrelated = ask(governance, "scale", "profile", capacity=1), ask(governance, "update", "web")
 
     erasure = store.forget("marta@example.org", reason="asked")
 
@@ -135,7 +146,127 @@ def test_an_erasure_takes_intents_facts_and_telling_names_and_a_replay_says_whic
         governance.contract(hers.id)
     with pytest.raises(NotFoundError):
         governance.place_hold(resource="account-marta@example.org", reason="gone", actor="sam")
-    assert "erased" in ask(governance, "update", "profile").why
+    assert "erased" in ask(governance, "scale", "profile", capacity=1).why
+    assert ask(governance, "inspect", "profile").status == "allowed"
+
+
+def test_a_resource_named_after_someone_goes_from_every_intent_unless_it_is_held(site, store, governance):
+    account = "Account-marta@example.org"
+    governance.declare("api", subject=None, depends_on=[account])
+    governance.declare(account, subject="marta@example.org")
+    theirs, unrelated = ask(governance, "inspect", account, subject="tomas"), ask(governance, "inspect", "api")
+
+    for target in {"resource": account}, {"subject": "tomas"}:
+        hold = governance.place_hold(**target, reason="claim", actor="counsel")
+        assert store.forget("marta@example.org", reason="asked").status == "held"
+        governance.release_hold(hold, reason="settled", actor="counsel")
+    assert store.forget("marta@example.org", reason="asked").status == "completed"
+
+    for intent in store.read_all(type="$intent", control=True):
+        assert "marta" not in json.dumps(site.json("explain", intent.id))
+    found = governance.replay()
+    assert (theirs.id in found.erased, unrelated.id in found.erased, found.differences) == (True, False, [])
+    assert store.verify(deep=True).erasures == 1
+
+
+def test_a_lost_key_is_not_reported_as_erased(local_site):
+    store = local_site.create()
+    store.backup(keys=local_site.folder / "keys.zip")
+    store.governance.declare("web", subject="marta", facts={"load": 1})
+    waiting = mail(store.governance)
+    local_site.close()
+    store.restore(local_site.home, keys=local_site.folder / "keys.zip")
+    store = local_site.open()
+    store.reconcile(accept_lost_keys=True)
+    governance = store.governance
+
+    assert "was lost" in ask(governance, "scale", "web", actor="other", capacity=1).why
+    with pytest.raises(ConflictError, match="was lost"):
+        governance.grant(waiting.id, by="sam", reason="ok")
+    found = governance.replay()
+    assert (found.lost, found.erased, found.differences) == ([waiting.id], [], [])
+    assert "a key was lost" in local_site.cli("governance", "replay").stdout
+
+
+def pending(operation):
+    with pytest.raises(ApprovalPendingError) as raised:
+        operation()
+    return raised.value.intent
+
+
+def approve_and_die(store, intent):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Protocol, "perform", lambda *_: sys.exit())
+        with pytest.raises(SystemExit):
+            store.governance.grant(intent, by="sam", reason="ok")
+
+
+def test_an_operation_that_was_approved_and_interrupted_is_listed_and_can_be_finished(site, shared):
+    governance = shared.governance
+    hold = governance.place_hold("marta", reason="claim", actor="olga")
+
+    for ask_for in (
+        lambda: pending(lambda: governance.release_hold(hold, reason="settled", actor="olga")),
+        lambda: shared.forget("marta", reason="asked", actor="olga").intent,
+        lambda: pending(lambda: shared.readmit("marta", reason="back", actor="olga")),
+        lambda: pending(lambda: governance.activate("embedded", actor="olga")),
+    ):
+        approve_and_die(shared, intent := ask_for())
+        assert "interrupted" in site.cli("approvals", "list").stdout
+        assert "carried out" in site.cli("approvals", "grant", intent, "--by", "sam", "--reason", "ok", "-y").stdout
+    assert (governance.approvals(), shared.verify(deep=True).erasures) == ([], 1)
+
+
+def test_finishing_erasures_begins_one_that_was_approved(shared):
+    for actor in "olga", "ines":
+        approve_and_die(shared, shared.forget("marta", reason="asked", actor=actor).intent)
+
+    assert shared.finish_erasures() == [each.position for each in shared.erasures()] != []
+    assert (next(shared.read("chat")).erased, shared.wiring().gate.unfinished()) == (True, [])
+
+
+def test_what_two_people_asked_for_is_done_once(shared):
+    governance = shared.governance
+
+    def twice(operation):
+        asked = [pending(partial(operation, reason="asked", actor=actor)) for actor in ("olga", "ines")]
+        return [governance.grant(each, by="sam", reason="ok").status for each in asked]
+
+    first, second = (governance.place_hold("marta", reason="claim", actor="olga") for _ in range(2))
+    assert twice(partial(governance.release_hold, first)) == ["succeeded"] * 2
+    assert shared.forget("marta", reason="asked", actor="olga").status == "held"
+    twice(partial(governance.release_hold, second))
+    governance.grant(shared.forget("marta", reason="asked", actor="olga").intent, by="sam", reason="ok")
+
+    assert twice(partial(shared.readmit, "marta")) == ["succeeded"] * 2
+    assert len(list(shared.read_all(type="$readmit", control=True))) == 1
+
+
+def test_an_approver_is_shown_what_an_operation_would_do(site, shared):
+    governance = shared.governance
+    relax = pending(lambda: governance.activate("embedded", actor="olga"))
+    forget = shared.forget("marta", reason="asked", actor="olga").intent
+    assert '\n-@id("four-eyes")\n' in site.cli("approvals", "show", relax).stdout
+    assert "This erases 1 event." in site.cli("approvals", "show", forget).stdout
+
+    governance.declare("web", subject=None)
+    hold = governance.place_hold(resource="web", reason="claim 14", actor="olga")
+    release = pending(lambda: governance.release_hold(hold, reason="settled", actor="olga"))
+    assert all(text in site.cli("approvals", "show", release).stdout for text in ("web", "claim 14"))
+
+
+def test_a_streams_number_is_judged_by_the_name_that_it_has_now(local_site, policies):
+    cedar = """@id("a") permit (principal, action == Action::"cenotaph.append", resource)
+               unless { context.args.stream == "ledger" && principal != Actor::"clerk" };"""
+    store = local_site.create(policies=policies(cedar))
+    store.append("chat", said(None, actor="clerk"))
+    number = f"#{store.governance.position() + 1}"
+    with pytest.raises(NotFoundError):
+        store.append(number, said(None))
+    store.append("ledger", said(None, actor="clerk"))
+
+    with pytest.raises(DeniedError):
+        store.append(number, said(None))
 
 
 BOUNDARY = """

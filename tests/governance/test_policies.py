@@ -50,16 +50,86 @@ def test_a_case_that_does_not_hold_fails(local_site, policies):
         ("", '[actions.pay]\nargs = { n = "int" }', "the type of n must be"),
         ("", '[actions."cenotaph.forget"]', "Cenotaph's own"),
         ("", "contract_second = 5", "unknown field"),
+        ("", "contract_seconds = 0", ">= 1"),
+        ("", '[actions.wipe]\ngroups = ["read", "destructive"]', "cannot be both"),
+        ('@id("a") forbid (principal, action, resource == Resource::"DB");', "", "nothing can match"),
+        ('@id("a") forbid (principal == Actor::"Eve@example.org", action, resource);', "", "nothing can match"),
+        (
+            '@id("a") forbid (principal, action == Action::"cenotaph.append", resource) when { context.now.hour > 5 };',
+            "",
+            "judged without",
+        ),
     ],
 )
 def test_a_faulty_set_is_refused_with_the_cause(local_site, policies, cedar, schema, cause):
     assert cause in local_site.cli("policy", "check", policies(cedar, schema), code=2).stderr
 
 
-def test_a_set_that_could_never_be_replaced_is_not_activated(local_site, policies):
-    folder = policies('@id("a") permit (principal, action in Action::"tool", resource);', extends=None)
+ADMINS = """@id("admins") forbid (principal, action in Action::"cenotaph", resource)
+unless { principal.roles.contains("admin") };"""
+
+
+@pytest.mark.parametrize(
+    ("cedar", "extends"),
+    [
+        ('@id("a") permit (principal, action in Action::"tool", resource);', None),
+        ('@id("a") forbid (principal, action == Action::"cenotaph.activate", resource);', "embedded"),
+        ('@id("a") forbid (principal, action == Action::"cenotaph.approve", resource);', "four-eyes"),
+        (ADMINS, "embedded"),
+    ],
+)
+def test_a_set_that_could_never_be_replaced_is_not_put_in_force(local_site, policies, cedar, extends):
     with pytest.raises(InputError, match="never be replaced"):
-        local_site.create().governance.activate(folder, actor="admin")
+        local_site.create(policies=policies(cedar, extends=extends))
+    with pytest.raises(InputError, match="never be replaced"):
+        local_site.create().governance.activate(policies(cedar, extends=extends), actor="admin")
+
+
+def test_the_people_that_a_set_needs_are_registered_first_and_stay(governance, policies):
+    strict = policies(ADMINS, extends="four-eyes")
+    governance.register("olga", "person", roles=["admin"], actor="olga")
+    with pytest.raises(InputError, match="never be replaced"):
+        governance.activate(strict, actor="olga")
+
+    governance.activate(policies(ADMINS), actor="olga")
+    with pytest.raises(InputError, match="never be replaced"):
+        governance.register("olga", "person", actor="olga")
+    governance.register("sam", "person", roles=["admin"], actor="olga")
+    assert governance.activate(strict, actor="olga").status == "succeeded"
+
+
+def test_declaring_an_argument_keeps_an_inherited_action_in_its_group(local_site, policies):
+    governance = local_site.create(policies=policies("", '[actions.delete]\nargs = { force = "Bool?" }')).governance
+    governance.declare("api", subject=None, depends_on=["db"])
+
+    assert ask(governance, "delete", "db").policies == ("live-dependants",)
+
+
+def test_an_answer_is_reused_only_for_a_question_that_no_policy_could_tell_apart(local_site, policies):
+    cedar = """
+    @id("named") forbid (principal, action, resource) when { [Actor::"eve"].contains(principal) };
+    @id("unknown") forbid (principal, action in Action::"destructive", resource) unless { resource["declared"] };
+    @id("by-name") forbid (principal, action, resource) when { context.now.action == "wipe" };"""
+    governance = local_site.create(policies=policies(cedar + FREEZE)).governance
+    governance.declare("known", subject=None)
+    questions = [
+        (intent("update", "a"), ("tools",)),
+        (intent("update", "b", actor="eve"), ("named",)),
+        (intent("update", "db"), ("freeze",)),
+        (intent("delete", "known"), ("tools",)),
+        (intent("delete", "knwon"), ("unknown",)),
+        (intent("sweep"), ("undeclared-action",)),
+        (intent("wipe"), ("by-name",)),
+    ]
+
+    assert [(each, governance.propose(each).policies) for each, _ in questions] == questions
+
+
+def test_a_policy_on_approvals_sees_the_real_time(local_site, policies):
+    cedar = '@id("a") forbid (principal, action, resource) when { context.now.unix_time < 1000000 };'
+    governance = local_site.create(policies=policies(cedar)).governance
+
+    assert governance.grant(ask(governance, "wipe").id, by="sam", reason="ok").status == "approved"
 
 
 def test_simulate_shows_what_a_draft_would_change_and_activating_it_is_on_the_record(site, store, governance, policies):

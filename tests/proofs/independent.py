@@ -208,7 +208,7 @@ def marks(it):
     if it.type == "$completion":
         topics += [b"c" + it.body["removal"].to_bytes(8)]
     if it.type == "$restore":
-        topics += [b"l" + key for key in listed(it, "lost")]
+        topics += [b"z"] + [b"l" + key for key in listed(it, "lost")]
     return {(topic, it.position) for topic in topics + (governance_marks(it) if it.type in STREAMS else [])}
 
 
@@ -221,19 +221,24 @@ def governance_marks(it):
             letter + n.to_bytes(8) + suffix for value in values for n in (value if isinstance(value, list) else [value])
         ]
 
+    def changes(member):
+        return each(b"v", member) + each(b"o", member, suffix=actor)
+
     escalated = body.get("verdict") == "escalate"
     return (
         each(b"i", "intent")
         + {
             "$policy": lambda: [b"y"],
-            "$actor": lambda: each(b"a", "subject"),
+            "$actor": lambda: [b"a", *each(b"a", "subject")],
             "$hold": lambda: [b"h", *each(b"h", "target")],
             "$release": lambda: [b"h", *each(b"h", "target")],
-            "$facts": lambda: each(b"f", "resource") + each(b"v", "resource") + each(b"d", "linked", "unlinked"),
+            "$facts": lambda: each(b"f", "resource") + changes("resource") + each(b"d", "linked", "unlinked"),
+            "$dependants": lambda: each(b"d", "resource"),
+            "$intent": lambda: each(b"r", "resources"),
             "$decision": lambda: [b"e", b"e" + actor + b64decode(body["call"])] if escalated else [],
             "$contract": lambda: [b"t" + actor + body["action"].encode(), *each(b"g", "resources")],
-            "$redemption": lambda: each(b"v", "resources") + each(b"o", "resources", suffix=actor),
-            "$outcome": lambda: each(b"v", "resources"),
+            "$redemption": lambda: changes("resources"),
+            "$outcome": lambda: changes("resources"),
         }.get(it.type, list)()
     )
 

@@ -89,6 +89,8 @@ def lived(site):
     governance = store.governance
     governance.register("agent", "agent", actor="officer")
     governance.declare("api", subject=None, owner="officer", depends_on=["db"])
+    for needs in [["db"], []] * 20:
+        governance.declare("job", subject=None, depends_on=needs, actor="officer")
     governance.release_hold(
         governance.place_hold(BOB, reason="claim", actor="officer"), reason="settled", actor="officer"
     )
@@ -111,6 +113,7 @@ def test_the_independent_verifier_accepts_a_real_store_and_its_evidence(site, li
     for key in first_key, str(store.verifier_key()):
         records = independent.check_database(site.sql, "default", note, key)
         assert len(records) == store.verify().records
+        assert {record.type for record in records} >= set(control.KINDS)
         assert len(independent.check_bundle((tmp_path / "bundle").read_text(), key)) == len(records)
         for position in 1, 64, 129, len(records):
             assert independent.check_proof(str(store.prove(position)), key).hash == records[position - 1].hash

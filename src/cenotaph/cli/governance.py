@@ -1,5 +1,6 @@
 """Commands about intents: their stories, their approvals, and holds."""
 
+import json
 import sys
 from typing import TYPE_CHECKING, Any
 
@@ -11,6 +12,7 @@ from cenotaph.cli.output import counted, note, say
 
 if TYPE_CHECKING:
     from cenotaph.governance.evidence import Proposal, Replay
+    from cenotaph.store import Store
 
 reason_option = click.option("--reason", required=True, metavar="TEXT", help="Why, for the record.")
 
@@ -23,8 +25,17 @@ def _text(value: Any) -> str | None:
     return ", ".join(filter(None, map(_text, value))) or None if isinstance(value, tuple) else value
 
 
-def _summarise(it: "Proposal", show: Any = say) -> None:
-    arguments = output.to_json(it.arguments) if isinstance(it.arguments, dict) else _text(it.arguments)
+def _visible(text: str) -> str:
+    """Spell out what has no width or looks like a space, so that an approver sees all that they approve."""
+    return "".join(each if each.isprintable() else json.dumps(each)[1:-1] for each in text)
+
+
+def _summarise(store: "Store", it: "Proposal", show: Any = say) -> None:
+    given = it.arguments if isinstance(it.arguments, dict) else None
+    source = given.get("source") if given and it.action == "cenotaph.activate" else None
+    arguments = (
+        _text(it.arguments) if given is None else output.to_json({"digest": given["digest"]} if source else given)
+    )
     waiting = it.status == "awaiting_approval"
     pairs = {
         "Intent": it.id,
@@ -32,24 +43,43 @@ def _summarise(it: "Proposal", show: Any = say) -> None:
         "Action": it.action,
         "Actor": _text(it.actor),
         "Subject": _text(it.subjects),
+        "Purpose": None if it.purpose == "default" or it.purpose.startswith("$") else it.purpose,
         "Resources": _text(it.resources),
         "Arguments": None if arguments == "{}" else arguments,
         "Reason": _text(it.reason),
-        "Why": it.why,
+        "Decision": it.why,
         "Policies": _text(it.policies),
         "Policy set": it.policy_set[:16],
         "Expires": f"{output.when(it.expires)} UTC"
         if it.status in ("awaiting_approval", "approved", "allowed")
         else None,
     }
-    output.facts(pairs, show)
+    output.facts({label: value and _visible(str(value)) for label, value in pairs.items()}, show)
+    if it.status in ("awaiting_approval", "approved"):
+        for line in _effects(store, it, source):
+            show(_visible(line.expandtabs()))
 
 
-def _tell(it: "Proposal", as_json: bool) -> None:
+def _effects(store: "Store", it: "Proposal", source: str | None) -> list[str]:
+    """What one of Cenotaph's own operations would do, which its arguments do not say."""
+    from cenotaph.governance.policy import parse
+
+    if source:
+        return ["", *(parse(source).changes_from(store.governance.policies()) or ["It is the set that is in force."])]
+    if it.action == "cenotaph.forget" and isinstance(subject := it.subjects[0], str):
+        plan = store.forget(subject, reason="Preview", dry_run=True)
+        return ["", plan.why or f"This erases {counted(plan.events, 'event')}. It cannot be undone."]
+    if it.action == "cenotaph.release" and isinstance(it.arguments, dict):
+        holds = [each for each in store.governance.holds() if each.position == it.arguments["hold"]]
+        return [line for each in holds for line in ("", f"The hold was placed because: {_text(each.reason)}")]
+    return []
+
+
+def _tell(store: "Store", it: "Proposal", as_json: bool) -> None:
     if as_json:
         output.json_lines([it])
         return
-    _summarise(it)
+    _summarise(store, it)
     say("")
     for chapter in it.story:
         by = (
@@ -78,7 +108,7 @@ def explain(place: Place, intent: str, as_json: bool) -> None:
       cenotaph approvals show 412 --json
     """
     with place.open(read_only=True) as store:
-        _tell(store.governance.explain(intent), as_json)
+        _tell(store, store.governance.explain(intent), as_json)
 
 
 @click.group()
@@ -111,10 +141,20 @@ def list_(place: Place, as_json: bool) -> None:
         output.json_lines(found)
         return
     rows = (
-        (it.position, it.action, _text(it.actor), f"{it.approvals} of {it.quorum}", output.when(it.expires), it.why)
+        (
+            it.position,
+            it.action,
+            _text(it.actor),
+            _text(it.subjects) or _text(it.resources) or "",
+            "interrupted" if it.status == "approved" else f"{it.approvals} of {it.quorum}",
+            output.when(it.expires),
+            it.why,
+        )
         for it in found
     )
-    output.table(("Intent", "Action", "Actor", "Approvals", "Expires (UTC)", "Why"), rows)
+    output.table(("Intent", "Action", "Actor", "About", "Approvals", "Expires (UTC)", "Why"), rows)
+    if any(it.status == "approved" for it in found):
+        note("An interrupted operation has its approvals. Grant it again to carry it out.")
 
 
 @approvals.command()
@@ -127,7 +167,7 @@ def list_(place: Place, as_json: bool) -> None:
 def grant(place: Place, intent: str, reason: str, by: str, yes: bool, as_json: bool) -> None:
     """Approve an intent. It shows the exact arguments, and asks first.
 
-    An erasure or a policy change is carried out as soon as it has its quorum.
+    An erasure or a policy change is carried out as soon as it has its quorum. If that is interrupted, run this again.
 
     \b
     Example:
@@ -135,8 +175,11 @@ def grant(place: Place, intent: str, reason: str, by: str, yes: bool, as_json: b
     """
     with place.open() as store:
         if not yes:
-            _summarise(store.governance.explain(intent), note)
-            confirm("Approve exactly this?")
+            it = store.governance.explain(intent)
+            # Anything else is refused below, and is not worth a question.
+            if it.status in ("awaiting_approval", "approved"):
+                _summarise(store, it, note)
+                confirm("Approve exactly this?")
         done = store.governance.grant(intent, by=by, reason=reason)
         unfinished = [each for each in store.erasures() if each.intent == done.id and each.status == "pending"]
     _report(done, as_json)
@@ -265,6 +308,8 @@ def show_replay(found: "Replay", as_json: bool, heading: str) -> None:
         output.table(("Decision", "Action", "Was", "Now", "Why"), rows)
     if found.erased:
         say(f"Left out, because their inputs were erased: {counted(len(found.erased), 'intent')}.")
+    if found.lost:
+        say(f"Left out, because a key was lost in a restore: {counted(len(found.lost), 'intent')}.")
 
 
 @governance.command()
@@ -311,7 +356,7 @@ def register(place: Place, name: str, kind: Any, trust: int, roles: tuple[str, .
 @by_option
 @click.pass_obj
 def revoke(place: Place, intent: str, reason: str, by: str | None) -> None:
-    """End a contract that has not been redeemed, or withdraw an intent that is waiting.
+    """End an unused contract, an intent that is waiting, or a task that outlived its contract.
 
     \b
     Example:

@@ -145,7 +145,7 @@ def readmit(place: Place, subject: str, reason: str, by: str | None, as_json: bo
 
 
 @click.command()
-@click.option("--finish", is_flag=True, help="First finish those that were interrupted.")
+@click.option("--finish", is_flag=True, help="First finish those that were interrupted, or approved and not begun.")
 @json_option
 @click.pass_obj
 def erasures(place: Place, finish: bool, as_json: bool) -> None:

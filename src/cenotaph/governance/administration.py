@@ -8,18 +8,22 @@ from typing import Any, Literal
 
 from cenotaph.errors import InputError, NotFoundError
 from cenotaph.governance import context, policy
-from cenotaph.governance.declarations import OWN
+from cenotaph.governance.declarations import ACTIVATE, OWN
 from cenotaph.governance.evidence import Proposal
 from cenotaph.governance.gate import Gate
 from cenotaph.governance.intents import Call, Case, Request, reason_text, resource_names
 from cenotaph.governance.journal import Entry, Journal
 from cenotaph.governance.policy import PolicySet
 from cenotaph.governance.protocol import Protocol
+from cenotaph.governance.questions import resource_name
+from cenotaph.governance.succession import require_successor
 from cenotaph.log import drafts, names
 from cenotaph.log.drafts import GOVERNANCE
 from cenotaph.log.events import DEFAULT_PURPOSE, Unreadable, moment
-from cenotaph.proofs.control import Facts, Hold, Registration, Release
+from cenotaph.proofs.control import Dependants, Facts, Hold, Registration, Release
 from cenotaph.proofs.fold import Topic
+
+_SPARE_LINKS = 32
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,7 +41,7 @@ class Administration:
 
     def __init__(self, gate: Gate) -> None:
         self._gate = gate
-        self._activate = gate.offer(f"{OWN}activate", _activate)
+        self._activate = gate.offer(ACTIVATE, _activate)
         self._register = gate.offer(f"{OWN}register", _register)
         self._hold = gate.offer(f"{OWN}hold", _hold)
         self._release = gate.offer(f"{OWN}release", _release)
@@ -58,22 +62,29 @@ class Administration:
 
         When a resource is gone, declare it with no dependencies, so that it no longer protects them.
         """
-        own, needed = resource_names([resource]), resource_names(depends_on)
+        own, needed = resource_name(resource), {resource_name(name): 0 for name in resource_names(depends_on)}
         about, called = drafts.owner(subject, purpose), "" if kind is None else names.code(kind, "kind")
-        if resource in needed:
+        if own in needed:
             raise InputError("a resource cannot depend on itself")
+        if not isinstance(facts, Mapping | None):
+            raise InputError("the facts must be a mapping of names to JSON values")
 
         def record(protocol: Protocol) -> int:
             journal = protocol.journal
             by, owner_number = journal.actor(actor), journal.actor(owner)
             keys, _ = journal.seal_for(*about)
-            [number], now = journal.resources(own, keys), set(journal.resources(needed, keys))
-            last: Entry[Facts] | None = journal.latest(Topic.FACTS_OF.of(number))
+            [number], now = journal.resources([own], keys), set(journal.resources(needed, keys))
+            last: Entry[Facts] | None = journal.latest(Topic.FACTS_OF.of(number), number)
             before = set(last.body.depends_on if last else ())
             body = Facts(
                 number, called, owner_number, *(tuple(sorted(each)) for each in (now, now - before, before - now))
             )
-            return journal.add(body, actor=by, keys=keys, content=dict(facts or {})).record.position
+            version = journal.add(body, actor=by, keys=keys, content=dict(facts or {})).record.position
+            for each in body.unlinked:
+                live, read = context.links(journal, each)
+                if read > len(live) + _SPARE_LINKS:
+                    journal.add(Dependants(each, tuple(sorted(live))))
+            return version
 
         return self._gate.run(record)
 
@@ -84,8 +95,8 @@ class Administration:
     def activate(self, policies: PolicySet | str | Path, *, actor: str | None, reason: str | None = None) -> Proposal:
         """Put a policy set in force: a folder, the name of a shipped set, or one that is loaded."""
         found = policies if isinstance(policies, PolicySet) else policy.load_policies(policies)
-        if not found.can_be_replaced:
-            raise InputError(f"no policy of this set permits {OWN}activate, so it could never be replaced")
+        journal, now = self._gate.journal()
+        require_successor(journal, found, now)
         arguments = {"digest": found.digest.hex(), "source": found.source}
         return self._activate(_request("activate", arguments, actor, (), reason))
 
@@ -111,12 +122,11 @@ class Administration:
         if (subject is None) == (resource is None):
             raise InputError("a hold is on one subject or on one resource")
         subjects = () if subject is None else (names.subject(subject),)
-        view = self._gate.log.view()
+        resources = () if resource is None else (resource_name(resource),)
         # A misspelt name would leave the real one unprotected, and look as if it were.
-        if not (view.entry("subject", subjects[0]) if subjects else view.entry("resource", str(resource))):
+        if not self._gate.log.view().entry("subject" if subjects else "resource", (*subjects, *resources)[0]):
             raise NotFoundError(f"there is no such {'subject' if subjects else 'resource'}")
-        arguments = {} if subjects else {"resource": resource}
-        done = self._hold(_request("hold", arguments, actor, subjects, reason_text(reason)))
+        done = self._hold(_request("hold", {}, actor, subjects, reason_text(reason), resources))
         # The hold is the record between the redemption and the outcome.
         return done.story[-1].position - 1
 
@@ -124,8 +134,9 @@ class Administration:
         found = next((each for each in self.holds() if each.position == hold), None)
         if found is None:
             raise NotFoundError(f"there is no hold at position {hold}, or it was released")
-        subjects = (found.name,) if found.on == "subject" and isinstance(found.name, str) else ()
-        return self._release(_request("release", {"hold": hold}, actor, subjects, reason_text(reason)))
+        called = (found.name,) if isinstance(found.name, str) else ()
+        subjects, resources = (called, ()) if found.on == "subject" else ((), called)
+        return self._release(_request("release", {"hold": hold}, actor, subjects, reason_text(reason), resources))
 
     def holds(self) -> list[ActiveHold]:
         journal, _ = self._gate.journal()
@@ -133,11 +144,16 @@ class Administration:
 
 
 def _request(
-    name: str, arguments: dict[str, Any], actor: str | None, subjects: tuple[str, ...], reason: str | None
+    name: str,
+    arguments: dict[str, Any],
+    actor: str | None,
+    subjects: tuple[str, ...],
+    reason: str | None,
+    resources: tuple[str, ...] = (),
 ) -> Request:
-    return Request(
-        Call.of(OWN + name, (), arguments), actor, subjects, GOVERNANCE, None, reason and reason_text(reason)
-    )
+    actor = None if actor is None else names.subject(actor, "actor")
+    call = Call.of(OWN + name, resources, arguments)
+    return Request(call, actor, subjects, GOVERNANCE, None, reason and reason_text(reason))
 
 
 def _described(journal: Journal, entry: Entry[Hold]) -> ActiveHold:
@@ -148,25 +164,32 @@ def _described(journal: Journal, entry: Entry[Hold]) -> ActiveHold:
     )
 
 
+def _given(case: Case, name: str) -> Any:
+    assert isinstance(case.content, dict)
+    return case.content[name]
+
+
 def _activate(protocol: Protocol, case: Case) -> None:
-    protocol.activate(policy.parse(case.content()["arguments"]["source"]), case)
+    protocol.activate(policy.parse(_given(case, "arguments")["source"]), case)
 
 
 def _register(protocol: Protocol, case: Case) -> None:
-    given = case.content()["arguments"]
+    journal, given = protocol.journal, _given(case, "arguments")
     body = Registration(case.body.subjects[0], given["kind"], given["trust"], tuple(given["roles"]))
-    protocol.journal.add(body, actor=case.actor, cause=case.record)
+    journal.add(body, actor=case.actor, cause=case.record)
+    require_successor(journal, protocol.policies, protocol.time)
 
 
 def _hold(protocol: Protocol, case: Case) -> None:
-    journal, content = protocol.journal, case.content()
-    if case.body.subjects:
-        body = Hold("subject", case.body.subjects[0])
-    else:
-        body = Hold("resource", journal.resources((content["arguments"]["resource"],), case.keys)[0])
-    journal.add(body, actor=case.actor, cause=case.record, keys=case.keys, content=content["reason"])
+    journal, [target] = protocol.journal, case.body.subjects or case.body.resources
+    body = Hold("subject" if case.body.subjects else "resource", target, context.held(journal, target) + 1)
+    journal.add(body, actor=case.actor, cause=case.record, keys=case.keys, content=_given(case, "reason"))
 
 
 def _release(protocol: Protocol, case: Case) -> None:
-    hold = protocol.journal.get(case.content()["arguments"]["hold"], Hold)
-    protocol.journal.add(Release(hold.record.position, hold.body.target), actor=case.actor, cause=case.record)
+    journal = protocol.journal
+    record, hold = journal.get(_given(case, "arguments")["hold"], Hold)
+    in_force = [each.record.position for each in context.holds(journal, Topic.HOLD_ON.of(hold.target))]
+    # Two people may each have asked for it.
+    if record.position in in_force:
+        journal.add(Release(record.position, hold.target, len(in_force) - 1), actor=case.actor, cause=case.record)

@@ -38,11 +38,11 @@ class Boundary:
                 self._check(batch, stream, form)
 
     def _check(self, batch: Batch, stream: str, form: Form) -> None:
-        view, memo = batch.view, (Boundary, form.actor, form.type, stream)
-        if memo in view.memo:
+        view = batch.view
+        if (number := names.stream_number(stream)) and batch.version(number):
+            stream = reader.stream_names(view, [number])[number]
+        if (memo := (Boundary, form.actor, form.type, stream)) in view.memo:
             return
-        if number := names.stream_number(stream):
-            stream = reader.stream_names(view, [number])[number] if batch.version(number) else stream
         journal, entry = Journal(view, batch.chain.position), form.actor and view.entry("subject", form.actor)
         actor = context.actor(journal, entry.position if entry else 0, form.actor or "")
         answer = deciding.boundary(context.active_policies(journal), actor, {"type": form.type, "stream": stream})

@@ -6,24 +6,26 @@ from cenotaph.errors import CorruptError
 from cenotaph.governance import policy
 from cenotaph.governance.intents import Case
 from cenotaph.governance.journal import Entry, Journal
-from cenotaph.log.events import Unreadable
-from cenotaph.proofs.control import Activation, Contract, Facts, Hold, Release
+from cenotaph.governance.questions import Actor, Resource, Situation
+from cenotaph.log.events import Unreadable, moment
+from cenotaph.proofs.control import Activation, Contract, Dependants, Facts, Hold, Release
 from cenotaph.proofs.fold import Topic
 
 _SECOND = 1_000_000
 _TALLY_PERIOD = 300 * _SECOND
-_WIDEST_BLAST = 10_000
+_WIDEST_BLAST = 1000
 
 
 class Standing(NamedTuple):
     """One resource, at one position and time."""
 
-    resource: policy.Resource
+    resource: Resource
     version: int
     """The position of its last change."""
     rival: Case | None
-    """Another intent that has a live contract on it."""
-    erased: bool
+    """Another intent that has a live contract on it, or is still running."""
+    unreadable: Unreadable | None
+    """Why its facts cannot be read."""
 
 
 def active_policies(journal: Journal) -> policy.PolicySet:
@@ -40,11 +42,14 @@ def active_policies(journal: Journal) -> policy.PolicySet:
     return active
 
 
-def actor(journal: Journal, number: int, name: str) -> policy.Actor:
-    entry = journal.latest(Topic.ACTOR.of(number)) if number else None
-    return (
-        policy.Actor(name, entry.body.actor_kind, entry.body.trust, entry.body.roles) if entry else policy.Actor(name)
-    )
+def actor(journal: Journal, number: int, name: str) -> Actor:
+    entry = journal.latest(Topic.ACTOR.of(number), number) if number else None
+    return Actor(name, entry.body.actor_kind, entry.body.trust, entry.body.roles) if entry else Actor(name)
+
+
+def situation(purpose: str, time: int, held: bool = False, blast_radius: int = 0, recent: int = 0) -> Situation:
+    when = moment(time)
+    return Situation(purpose, held, blast_radius, recent, time // _SECOND, when.hour, when.isoweekday())
 
 
 def holds(journal: Journal, topic: bytes) -> list[Entry[Hold]]:
@@ -53,16 +58,27 @@ def holds(journal: Journal, topic: bytes) -> list[Entry[Hold]]:
     return [entry for entry in entries if isinstance(entry.body, Hold) and entry.record.position not in released]
 
 
-def held(journal: Journal, target: int) -> bool:
-    return bool(holds(journal, Topic.HOLD_ON.of(target)))
+def held(journal: Journal, target: int) -> int:
+    """How many holds are on a subject or a resource."""
+    entry: Entry[Hold | Release] | None = journal.latest(Topic.HOLD_ON.of(target), target)
+    return entry.body.in_force if entry else 0
+
+
+def links(journal: Journal, resource: int) -> tuple[set[int], int]:
+    """A resource's dependants, and how many records it took to find them."""
+    latest: dict[int, bool] = {}
+    read = 0
+    for _, body in journal.backwards(Topic.DEPENDANTS_OF.of(resource), resource):
+        if isinstance(body, Dependants):
+            latest = dict.fromkeys(body.dependants, True) | latest
+            break
+        latest.setdefault(body.resource, resource in body.linked)
+        read += 1
+    return {each for each, linked in latest.items() if linked}, read
 
 
 def dependants(journal: Journal, resource: int) -> set[int]:
-    found: set[int] = set()
-    entry: Entry[Facts]
-    for entry in journal.all(Topic.DEPENDANTS_OF.of(resource)):
-        (found.add if resource in entry.body.linked else found.discard)(entry.body.resource)
-    return found
+    return links(journal, resource)[0]
 
 
 def blast_radius(journal: Journal, direct: dict[int, set[int]]) -> int:
@@ -80,38 +96,42 @@ def tally(journal: Journal, actor: int, action: str, time: int) -> tuple[int, in
 
     Each contract carries the count on, so only the latest is read.
     """
-    entry: Entry[Contract] | None = journal.latest(Topic.TALLY.of(actor, action))
+    entry: Entry[Contract] | None = journal.latest(Topic.TALLY.of(actor, action), actor)
     if entry is None:
         return 0, 0
     age = time // _TALLY_PERIOD - entry.record.time // _TALLY_PERIOD
     return entry.body.tally if age == 0 else (0, entry.body.tally[0] if age == 1 else 0)
 
 
-def standing(journal: Journal, number: int, name: str, actor: int, intent: int, time: int, count: int) -> Standing:
+def standing(
+    journal: Journal, number: int, name: str, actor: int, intent: int, time: int, count: int, *, with_facts: bool
+) -> Standing:
     """`count` is the number of its dependants."""
 
     def ago(entry: Entry[Any] | None) -> int | None:
         return (time - entry.record.time) // _SECOND if entry else None
 
-    change = journal.latest(Topic.CHANGE_OF.of(number))
-    facts: Entry[Facts] | None = journal.latest(Topic.FACTS_OF.of(number)) if change else None
-    values = journal.content(facts.record) if facts else {}
+    change = journal.latest(Topic.CHANGE_OF.of(number), number)
+    facts: Entry[Facts] | None = journal.latest(Topic.FACTS_OF.of(number), number) if change else None
+    values = journal.content(facts.record) if facts and with_facts else {}
     owner = facts.body.owner if facts else 0
     # Contracts on one resource never overlap, so only the latest can be live.
-    contract: Entry[Contract] | None = journal.latest(Topic.CONTRACT_ON.of(number))
+    contract: Entry[Contract] | None = journal.latest(Topic.CONTRACT_ON.of(number), number)
     rival = None
-    if contract and contract.body.intent != intent and time < contract.body.expires:
+    if contract and contract.body.intent != intent:
         other = Case.at(journal, contract.body.intent)
         rival = other if other.status(time) in ("allowed", "running") else None
-    resource = policy.Resource(
+    resource = Resource(
         name,
         facts.body.resource_kind if facts else "",
+        facts is not None,
         values if isinstance(values, dict) else {},
         count,
-        held(journal, number),
+        bool(held(journal, number)),
         rival is not None,
         bool(owner) and owner == actor,
         ago(change),
-        ago(journal.latest(Topic.CHANGE_BY.of(number, owner))) if owner else None,
+        ago(journal.latest(Topic.CHANGE_BY.of(number, owner), number)) if owner else None,
     )
-    return Standing(resource, change.record.position if change else 0, rival, isinstance(values, Unreadable))
+    unreadable = values if isinstance(values, Unreadable) else None
+    return Standing(resource, change.record.position if change else 0, rival, unreadable)

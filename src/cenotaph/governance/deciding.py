@@ -5,17 +5,17 @@ from typing import Any, Literal, NamedTuple
 import msgspec
 
 from cenotaph.governance import context
-from cenotaph.governance.declarations import APPEND, OWN
+from cenotaph.governance.declarations import APPEND, FORGET
 from cenotaph.governance.intents import Call, Case
 from cenotaph.governance.journal import Journal
-from cenotaph.governance.policy import Actor, Answer, PolicySet, Question, Resource, Situation
-from cenotaph.log.events import moment
+from cenotaph.governance.policy import PolicySet
+from cenotaph.governance.questions import Actor, Answer, Question, Resource, Situation
+from cenotaph.log.events import Erased, Unreadable
 from cenotaph.proofs import control
 from cenotaph.proofs.control import Approval, Contract
+from cenotaph.proofs.fold import Topic
 
 Stage = Literal["proposal", "approval", "redemption"]
-
-FORGET = f"{OWN}forget"
 
 WORDS = {
     "not_permitted": "No policy permits it.",
@@ -23,11 +23,14 @@ WORDS = {
     "bad_value": "The value of {} is missing, or not of the type that the policy set declares.",
     "provider_failed": "The context provider {} failed, so nothing is allowed.",
     "erased": "The intent, its actor or the facts about a resource were erased.",
-    "held": "The subject, or someone who shares their data, is under a hold.",
+    "lost": "The key to the intent, its actor or the facts about a resource was lost in a restore.",
+    "restored": "The log was restored since, so it cannot show that this was not carried out or withdrawn.",
+    "held": "The subject, someone who shares their data, or a resource named after them is under a hold.",
     "stale": "A resource changed after the state that the actor saw.",
     "busy": "Another intent is being carried out on the resource.",
     "outranked": "An intent of higher standing has a contract on the resource.",
     "tie": "An intent of equal standing has a contract on the resource, so a person decides.",
+    "overdue": "A task on the resource outlived its contract and may still be running, so a person decides.",
     "anonymous": "It needs a second person's approval, and names no first person.",
     "refused": "An approver refused it.",
     "expired": "It was not approved and taken up in time.",
@@ -42,7 +45,7 @@ class Inputs(msgspec.Struct, frozen=True, omit_defaults=True):
     failed: str | None = None
     """The name of a provider that raised."""
     others: tuple[int, ...] = ()
-    """Further subjects whose data the action would touch."""
+    """Further subjects and resources, under a hold, that the action would touch."""
 
 
 class Matter(NamedTuple):
@@ -50,7 +53,7 @@ class Matter(NamedTuple):
 
     intent: control.Intent
     actor: int
-    call: Call | None
+    call: Call | Unreadable
     case: Case | None = None
 
     @classmethod
@@ -68,9 +71,12 @@ class Ruling(NamedTuple):
 
 
 def in_words(policies: PolicySet, cause: str, deciding: tuple[str, ...]) -> str:
-    if cause == "policy":
-        return " ".join(map(policies.reason, deciding))
-    return WORDS.get(cause, cause).format(*deciding)
+    reasons = [policies.reason(each) for each in deciding] if cause in ("policy", "tie", "overdue") else []
+    return " ".join(reasons if cause == "policy" else [*reasons, WORDS.get(cause, cause).format(*deciding)])
+
+
+def absence(gap: Unreadable) -> Literal["erased", "lost"]:
+    return "erased" if isinstance(gap, Erased) else "lost"
 
 
 def _deny(cause: str, *about: str) -> Ruling:
@@ -79,51 +85,49 @@ def _deny(cause: str, *about: str) -> Ruling:
 
 def decide(journal: Journal, policies: PolicySet, matter: Matter, stage: Stage, time: int, inputs: Inputs) -> Ruling:
     intent, case, call = matter.intent, matter.case, matter.call
-    if case and stage == "approval":
-        if any(not step.body.granted for step in case.each(Approval)):
-            return _deny("refused")
-        if (escalation := case.escalation()) is None or time >= escalation.expires:
-            return _deny("expired")
+    if case and stage != "proposal" and (cause := _ended(journal, case, stage, time)):
+        return _deny(cause)
     name = journal.name(matter.actor) or ""
-    if call is None or not isinstance(name, str):
-        return _deny("erased")
+    if isinstance(call, Unreadable):
+        return _deny(absence(call))
+    if isinstance(name, Unreadable):
+        return _deny(absence(name))
     if inputs.failed:
         return _deny("provider_failed", inputs.failed)
     actor = context.actor(journal, matter.actor, name)
     if intent.action == APPEND:
         return Ruling(boundary(policies, actor, call.arguments))
 
+    rules, position = policies.rules(intent.action), case.position if case else 0
     direct = {number: context.dependants(journal, number) for number in intent.resources}
     standings = [
-        context.standing(journal, number, called, matter.actor, case.position if case else 0, time, len(direct[number]))
-        for number, called in zip(intent.resources, call.resources, strict=True)
+        context.standing(
+            journal, n, called, matter.actor, position, time, len(direct[n]), with_facts="facts" in rules.reads
+        )
+        for n, called in zip(intent.resources, call.resources, strict=True)
     ]
     now = _situation(journal, matter, time, inputs, context.blast_radius(journal, direct))
     resources = [standing.resource for standing in standings] or [Resource()]
-    answer = _strictest(
-        [
-            policies.answer(Question(intent.action, actor, each, now, call.arguments, inputs.signals))
-            for each in resources
-        ]
-    )
-    rivals = {s.rival.position: s.rival for s in standings if s.rival and not policies.is_read(intent.action)}
+    rivals = {s.rival.position: s.rival for s in standings if s.rival and policies.claims(intent.action)}
 
-    if any(standing.erased for standing in standings):
-        answer = Answer("deny", "erased")
+    if gap := next((standing.unreadable for standing in standings if standing.unreadable), None):
+        answer = Answer("deny", absence(gap))
     # No policy can lift this one.
     elif intent.action == FORGET and now.held:
         answer = Answer("deny", "held")
     elif intent.seen is not None and any(standing.version > intent.seen for standing in standings):
         answer = Answer("deny", "stale")
-    elif answer.verdict != "deny":
-        answer = _strictest([answer, *(_arbitrate(actor, intent.seen, rival, time) for rival in rivals.values())])
+    else:
+        questions = (Question(intent.action, actor, each, now, call.arguments, inputs.signals) for each in resources)
+        contests = (_arbitrate(actor, intent.seen, rival, stage, time) for rival in rivals.values())
+        answer = _strictest([*map(rules.answer, questions), *contests])
     if answer.verdict == "escalate":
-        if case and len(case.approvers()) >= answer.quorum:
+        if case and _approved(case, answer):
             answer = Answer("allow", "approved", answer.policies)
         elif not matter.actor:
             answer = Answer("deny", "anonymous", answer.policies)
         elif stage == "redemption":
-            answer = answer._replace(verdict="deny", quorum=0)
+            answer = Answer("deny", answer.cause, answer.policies)
     seen = {
         "actor": {"kind": actor.kind, "trust": actor.trust},
         "held": now.held or any(each.held for each in resources),
@@ -135,6 +139,30 @@ def decide(journal: Journal, policies: PolicySet, matter: Matter, stage: Stage, 
     return Ruling(answer, tuple(rivals.values()) if answer.verdict == "allow" else (), actor, seen)
 
 
+def _ended(journal: Journal, case: Case, stage: Stage, time: int) -> str | None:
+    """Why an intent that got past its proposal goes no further, whatever the policies say."""
+    if any(not step.body.granted for step in case.each(Approval)):
+        return "refused"
+    if stage == "approval" and ((escalation := case.escalation()) is None or time >= escalation.expires):
+        return "expired"
+    # The history that a restore dropped may have used the approval or the contract up.
+    restore = journal.latest(Topic.RESTORED.of(), case.position)
+    grants = (record.position for record, body in case.steps if isinstance(body, Approval | Contract))
+    return "restored" if restore and any(at < restore.record.position for at in grants) else None
+
+
+def _approved(case: Case, answer: Answer) -> bool:
+    """Whether enough people agreed, and were told of all the grounds that there now are for asking them."""
+    asked = case.escalation()
+    return (
+        asked is not None
+        and len(case.approvers()) >= answer.quorum
+        and set(answer.policies) <= set(asked.policies)
+        and set(answer.rivals) <= set(asked.rivals)
+        and answer.cause in ("policy", asked.cause)
+    )
+
+
 def boundary(policies: PolicySet, actor: Actor, arguments: dict[str, Any]) -> Answer:
     """An append is judged on who, what and where alone, and cannot wait for an approval."""
     answer = policies.answer(Question(APPEND, actor, args=arguments))
@@ -142,30 +170,41 @@ def boundary(policies: PolicySet, actor: Actor, arguments: dict[str, Any]) -> An
 
 
 def _situation(journal: Journal, matter: Matter, time: int, inputs: Inputs, blast_radius: int) -> Situation:
-    intent, when = matter.intent, moment(time)
+    intent = matter.intent
+    size = max(1, len(intent.resources))
     if contract := matter.case and matter.case.last(Contract):
-        recent = sum(contract.body.tally) - max(1, len(intent.resources))
+        recent = sum(contract.body.tally) - size
     else:
         recent = sum(context.tally(journal, matter.actor, intent.action, time))
     held = any(context.held(journal, subject) for subject in (*intent.subjects, *inputs.others))
-    return Situation(intent.purpose, held, blast_radius, recent, time // 1_000_000, when.hour, when.isoweekday())
+    return context.situation(intent.purpose, time, held, max(size, blast_radius), recent)
 
 
 def _strictest(answers: list[Answer]) -> Answer:
-    """The harshest verdict, for the first cause that gave it, with all the policies behind that."""
+    """The harshest verdict. A denial has its first cause, and an escalation has all its grounds."""
+    if len(answers) == 1:
+        return answers[0]
     worst = max(answers, key=lambda answer: ("allow", "escalate", "deny").index(answer.verdict))
-    alike = [answer for answer in answers if answer.verdict == worst.verdict]
-    policies = sorted({name for answer in alike if answer.cause == worst.cause for name in answer.policies})
-    return worst._replace(policies=tuple(policies), quorum=max(answer.quorum for answer in alike))
+    alike = [a for a in answers if a.verdict == worst.verdict and (a.verdict != "deny" or a.cause == worst.cause)]
+    causes = {answer.cause for answer in alike}
+    return Answer(
+        worst.verdict,
+        next(cause for cause in ("overdue", "tie", worst.cause) if cause in causes),
+        tuple(sorted({name for answer in alike for name in answer.policies})),
+        max(answer.quorum for answer in alike),
+        tuple(sorted(rival for answer in alike for rival in answer.rivals)),
+    )
 
 
-def _arbitrate(actor: Actor, seen: int | None, rival: Case, time: int) -> Answer:
+def _arbitrate(actor: Actor, seen: int | None, rival: Case, stage: Stage, time: int) -> Answer:
     """People before agents, then the more trusted, then whoever saw the newer state."""
     contract = rival.last(Contract)
-    if contract is None or rival.status(time) == "running":
+    if rival.overdue(time):
+        return Answer("escalate", "overdue", quorum=1, rivals=(rival.position,))
+    if contract is None or stage == "redemption" or rival.status(time) == "running":
         return Answer("deny", "busy")
     ours = (actor.kind == "person", actor.trust, seen or 0)
     theirs = (contract.body.person, contract.body.trust, rival.body.seen or 0)
     if ours == theirs:
-        return Answer("escalate", "tie", quorum=1)
+        return Answer("escalate", "tie", quorum=1, rivals=(rival.position,))
     return Answer("allow", "policy") if ours > theirs else Answer("deny", "outranked")

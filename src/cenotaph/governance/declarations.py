@@ -4,7 +4,7 @@ import json
 import math
 import re
 from decimal import Decimal
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import msgspec
 
@@ -13,24 +13,30 @@ from cenotaph.log import names
 
 OWN = "cenotaph."
 UNDECLARED = "undeclared"
-APPEND, APPROVE = f"{OWN}append", f"{OWN}approve"
+LONGEST_APPROVAL_SECONDS = 30 * 86_400
+APPEND, APPROVE, ACTIVATE, FORGET = (OWN + name for name in ("append", "approve", "activate", "forget"))
 
 Shape = dict[str, Any]
 """Field names, each with a type such as `Long` or `Set<String>?`, or with a further shape."""
 
 _TYPE = re.compile(r"(?:(String|Long|Bool|decimal)|Set<(String|Long|Bool|decimal)>)(\?)?")
+_GROUPS = {"tool": (), "cenotaph": (), "read": ("tool",), "destructive": ("tool",)}
 _OPERATIONS = ("forget", "redact", "export", "readmit", "hold", "release", "activate", "register")
 
 
 class Action(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
-    groups: tuple[Literal["read", "destructive"], ...] = ()
+    groups: tuple[Literal["read", "destructive"], ...] | None = None
     args: Shape = {}
+
+    def over(self, base: "Action") -> "Action":
+        """Declaring an argument of `delete` must not quietly take it out of `destructive`."""
+        return Action(base.groups if self.groups is None else self.groups, base.args | self.args)
 
 
 class Declarations(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     extends: str | None = None
-    contract_seconds: int | None = None
-    approval_seconds: int | None = None
+    contract_seconds: Annotated[int, msgspec.Meta(ge=1, le=86_400)] | None = None
+    approval_seconds: Annotated[int, msgspec.Meta(ge=1, le=LONGEST_APPROVAL_SECONDS)] | None = None
     facts: Shape = {}
     signals: Shape = {}
     actions: dict[str, Action] = {}
@@ -42,7 +48,7 @@ class Declarations(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
             self.approval_seconds or base.approval_seconds,
             base.facts | self.facts,
             base.signals | self.signals,
-            base.actions | self.actions,
+            base.actions | {name: own.over(base.actions.get(name, own)) for name, own in self.actions.items()},
         )
 
     def action(self, name: str) -> tuple[str, Action]:
@@ -50,21 +56,22 @@ class Declarations(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         found = _BUILT_IN.get(name) or self.actions.get(name)
         return (name, found) if found else (UNDECLARED, _BUILT_IN[UNDECLARED])
 
+    def groups(self, name: str) -> tuple[str, ...]:
+        """Every group that a Cedar action is in."""
+        if name in _GROUPS or name == APPEND:
+            return _GROUPS.get(name, ())
+        return ("cenotaph",) if name.startswith(OWN) else (*(self.action(name)[1].groups or ()), "tool")
+
     def cedar(self) -> str:
         """The declarations in Cedar's schema language, to follow the base schema."""
-        for name in self.actions:
-            if names.code(name, "action").startswith(OWN) or name in (
-                UNDECLARED,
-                "tool",
-                "cenotaph",
-                "read",
-                "destructive",
-            ):
+        for name, action in self.actions.items():
+            if names.code(name, "action").startswith(OWN) or name in (UNDECLARED, *_GROUPS):
                 raise InputError(f"the action {name} is Cenotaph's own, and cannot be declared")
+            if len(action.groups or ()) > 1:
+                raise InputError(f"the action {name} is a read or is destructive, and cannot be both")
         lines = [f"type Facts = {_record(self.facts, optional=True)};", f"type Signals = {_record(self.signals)};"]
         for name, action in (_BUILT_IN | self.actions).items():
-            own = name.startswith(OWN)
-            groups = () if name == APPEND else ("cenotaph",) if own else action.groups or ("tool",)
+            own, groups = name.startswith(OWN), self.groups(name)
             context = f"{{ now: Situation, args: {_record(action.args)}{'' if own else ', signals: Signals'} }}"
             lines.append(
                 f"action {json.dumps(name)}{f' in {json.dumps(groups)}' if groups else ''} "
@@ -95,8 +102,10 @@ def _record(shape: Shape, *, optional: bool = False) -> str:
     return f"{{ {', '.join(fields)} }}"
 
 
-def conform(values: Any, shape: Shape, *, optional: bool = False) -> dict[str, Any]:
+def conform(values: Any, shape: Shape, *, optional: bool = False, exact: bool = False) -> dict[str, Any]:
     """The declared fields of `values`, as Cedar takes them. Cedar has no floats and no null.
+
+    Its decimals have four places. Measurements are rounded to them, and what has to be `exact` is refused.
 
     Raises:
         ValueError: With the name of a field that is missing or of another type.
@@ -109,17 +118,17 @@ def conform(values: Any, shape: Shape, *, optional: bool = False) -> dict[str, A
         if isinstance(kind, dict):
             if not isinstance(value, dict):
                 raise ValueError(name)
-            found[name] = conform(value, kind, optional=optional)
+            found[name] = conform(value, kind, optional=optional, exact=exact)
         elif kind.startswith("Set<"):
             if not isinstance(value, list | tuple):
                 raise ValueError(name)
-            found[name] = [_single(item, kind[4:].rstrip(">?"), name) for item in value]
+            found[name] = [_single(item, kind[4:].rstrip(">?"), name, exact) for item in value]
         else:
-            found[name] = _single(value, kind.rstrip("?"), name)
+            found[name] = _single(value, kind.rstrip("?"), name, exact)
     return found
 
 
-def _single(value: Any, kind: str, name: str) -> Any:
+def _single(value: Any, kind: str, name: str, exact: bool) -> Any:
     number = isinstance(value, int | float) and not isinstance(value, bool) and abs(value) < math.inf
     if kind == "String" and isinstance(value, str):
         return text(value)
@@ -127,11 +136,11 @@ def _single(value: Any, kind: str, name: str) -> Any:
         return value
     if kind == "Long" and number and value == int(value) and -(2**63) <= value < 2**63:
         return int(value)
-    if kind == "decimal" and number and abs(value) < 9 * 10**14:
-        return {"fn": "decimal", "arg": f"{Decimal(str(value)):.4f}"}
+    if kind == "decimal" and number and abs(value) < 9 * 10**14 and not (exact and round(value, 4) != value):
+        return {"__extn": {"fn": "decimal", "arg": f"{Decimal(str(value)):.4f}"}}
     raise ValueError(name)
 
 
 def text(value: str) -> str:
-    """Cedar cannot take half a surrogate pair."""
-    return value if value.isascii() else value.encode("utf-8", "replace").decode()
+    """Cedar cannot take half a surrogate pair, which becomes U+FFFD."""
+    return value if value.isascii() else value.encode("utf-16", "surrogatepass").decode("utf-16", "replace")

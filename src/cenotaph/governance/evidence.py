@@ -12,9 +12,12 @@ from cenotaph.governance import context, deciding
 from cenotaph.governance.deciding import Inputs, Matter
 from cenotaph.governance.intents import Case, Status
 from cenotaph.governance.journal import Entry, Journal
-from cenotaph.governance.policy import Answer, PolicySet, Verdict
+from cenotaph.governance.marks import Marks
+from cenotaph.governance.policy import PolicySet
+from cenotaph.governance.questions import Answer, Verdict
 from cenotaph.log.events import Unreadable, moment
 from cenotaph.log.log import Log
+from cenotaph.log.view import View
 from cenotaph.proofs.control import Activation, Approval, Contract, Decision, Outcome, Redemption, Revocation
 from cenotaph.proofs.record import Record
 
@@ -71,39 +74,38 @@ def why(case: Case, decision: Entry[Decision]) -> str:
 
 
 def describe(case: Case, time: int) -> Proposal:
-    journal, record, content = case.journal, case.record, case.content()
-    readable = isinstance(content, dict)
+    journal, record, content = case.journal, case.record, case.content
     decision, contract, escalation = case.last(Decision), case.last(Contract), case.escalation()
     status, expires = case.status(time), contract.body.expires if contract else escalation and escalation.expires
     timed_out = status == "denied" and decision and decision.body.verdict == "escalate"
-    keys = journal.view.state.keys(record.shape.erasable_keys()).values()
+    story = (
+        _chapter(journal, record, f"Proposed {case.body.action}.", content),
+        *(_chapter(journal, step.record, _summary(case, step), journal.content(step.record)) for step in case.steps),
+    )
     return Proposal(
-        case.id,
+        story[0].id,
         case.position,
-        moment(record.time),
+        story[0].time,
         status,
         case.body.action,
-        journal.name(case.actor),
-        tuple(journal.view.labels([key.record.position for key in keys]).values()),
+        story[0].actor,
+        journal.owners(case.keys),
         case.body.purpose,
-        tuple(content["resources"]) if readable else content,
-        content["arguments"] if readable else content,
-        content["reason"] if readable else content,
+        tuple(content["resources"]) if isinstance(content, dict) else content,
+        content["arguments"] if isinstance(content, dict) else content,
+        content["reason"] if isinstance(content, dict) else content,
         deciding.WORDS["expired"] if timed_out else why(case, decision) if decision else "It was never decided.",
-        decision.body.policies if decision and decision.body.cause in ("policy", "approved") else (),
+        decision.body.policies if decision and decision.body.cause in ("policy", "approved", "tie", "overdue") else (),
         decision.body.policy_set.hex() if decision else "",
         len(case.approvers()),
         escalation.quorum if escalation else 0,
         moment(expires) if expires else None,
-        (
-            _chapter(journal, record, f"Proposed {case.body.action}."),
-            *(_chapter(journal, step.record, _summary(case, step)) for step in case.steps),
-        ),
+        story,
     )
 
 
-def _chapter(journal: Journal, record: Record, summary: str) -> Chapter:
-    actor, details = journal.name(record.shape.actor), journal.content(record)
+def _chapter(journal: Journal, record: Record, summary: str, details: Any) -> Chapter:
+    actor = journal.name(record.shape.actor)
     return Chapter(
         record.position, UUID(bytes=record.id), moment(record.time), record.type[1:], actor, summary, details
     )
@@ -112,15 +114,15 @@ def _chapter(journal: Journal, record: Record, summary: str) -> Chapter:
 def _summary(case: Case, step: Entry[Any]) -> str:
     match body := step.body:
         case Decision():
-            verdict = {"allow": "Allowed", "deny": "Denied", "escalate": f"Put to {body.quorum} approver(s)"}[
-                body.verdict
-            ]
+            asked = "an approver" if body.quorum == 1 else f"{body.quorum} approvers"
+            verdict = {"allow": "Allowed", "deny": "Denied", "escalate": f"Put to {asked}"}[body.verdict]
             again = {"proposal": "", "approval": " after the wait", "redemption": " at redemption"}[body.stage]
-            return f"{verdict}{again}. {why(case, step)}"
+            rivals = "".join(f" Approving it ends the intent at position {each}." for each in body.rivals)
+            return f"{verdict}{again}. {why(case, step)}{rivals}"
         case Approval():
             return "Granted." if body.granted else "Refused."
         case Contract():
-            return f"Contract issued, good until {moment(body.expires):%Y-%m-%d %H:%M:%S} UTC."
+            return f"Contract issued, good until {moment(body.expires).isoformat(' ')[:19]} UTC."
         case Redemption():
             return "Contract redeemed."
         case Revocation():
@@ -147,36 +149,43 @@ class Replay:
     differences: list[Difference] = field(default_factory=list)
     erased: list[UUID] = field(default_factory=list)
     """The intents that cannot be decided again, because something that they rested on was erased."""
+    lost: list[UUID] = field(default_factory=list)
+    """Those that cannot because a key was lost in a restore."""
 
 
 def decide_again(
-    journal: Journal, decision: Entry[Decision], draft: PolicySet | None = None
-) -> tuple[Case, Answer | None, PolicySet]:
-    """The answer that the log gives for a recorded decision. None: its inputs were erased since."""
+    view: View, decision: Entry[Decision], draft: PolicySet | None = None, marks: Marks | None = None
+) -> tuple[Case, Answer | str, PolicySet]:
+    """The answer that the log gives for a recorded decision, or that its inputs were "erased" or "lost" since."""
     body, record = decision.body, decision.record
-    before = Journal(journal.view, record.position - 1)
+    before = Journal(view, record.position - 1, marks)
     case, policies = Case.at(before, body.intent), draft or context.active_policies(before)
     content = before.content(record)
     if isinstance(content, Unreadable):
-        return case, None, policies
+        return case, deciding.absence(content), policies
     inputs = msgspec.convert(content["inputs"], Inputs) if content else Inputs()
     answer = deciding.decide(before, policies, Matter.of(case), body.stage, record.time, inputs).answer
-    return case, None if answer.cause == "erased" != body.cause else answer, policies
+    return case, answer.cause if answer.cause in ("erased", "lost") and answer.cause != body.cause else answer, policies
 
 
 def replay(log: Log, draft: PolicySet | None, progress: Callable[[int, int], None] | None) -> Replay:
     """Decide everything again: under the policies of its time, or under a draft."""
-    found, end = Replay(), log.records.size()
-    erased: dict[UUID, None] = {}
+    found, end, marks = Replay(), log.records.size(), Marks(log.records, 0)
+    absent: dict[str, dict[UUID, None]] = {"erased": {}, "lost": {}}
     for rows in log.records.pages(0, end + 1, type=Decision.kind):
-        journal = Journal(log.view(), end)
-        for record in map(Record._make, rows):
-            body = journal.view.state.body(record, Decision)
-            case, answer, policies = decide_again(journal, Entry(record, body), draft)
+        view, records = log.view(), [Record._make(row) for row in rows]
+        decisions = [Entry(record, view.state.body(record, Decision)) for record in records]
+        marks = (Marks(log.records, records[0].position - 1) if marks.spent() else marks).reach(records[-1].position)
+        # Most of what these decisions read, in two statements.
+        view.state.load([body.intent for _, body in decisions])
+        for contract in log.records.scan(records[0].position, records[-1].position + 2, type=Contract.kind):
+            view.state.marked(contract)
+        for record, body in decisions:
+            case, answer, policies = decide_again(view, Entry(record, body), draft, marks)
             found.decisions += 1
-            recorded = Answer(body.verdict, body.cause, body.policies, body.quorum)
-            if answer is None:
-                erased[case.id] = None
+            recorded = Answer(body.verdict, body.cause, body.policies, body.quorum, body.rivals)
+            if isinstance(answer, str):
+                absent[answer][case.id] = None
             elif answer.verdict != body.verdict or (
                 draft is None and (answer, policies.digest) != (recorded, body.policy_set)
             ):
@@ -186,5 +195,5 @@ def replay(log: Log, draft: PolicySet | None, progress: Callable[[int, int], Non
                 )
         if progress:
             progress(rows[-1][0], end)
-    found.erased = list(erased)
+    found.erased, found.lost = list(absent["erased"]), list(absent["lost"])
     return found

@@ -5,33 +5,31 @@ import math
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import closing
-from itertools import takewhile
+from functools import partial
 from pathlib import Path
 from typing import Any, ParamSpec, TypeAlias, TypeVar
 from uuid import UUID
 
-from cenotaph.errors import ContractError, CorruptError, InputError
+from cenotaph.errors import ApprovalPendingError, ContractError, CorruptError, InputError
 from cenotaph.governance import evidence, tokens
 from cenotaph.governance.administration import Administration
 from cenotaph.governance.deciding import Inputs
 from cenotaph.governance.declarations import OWN
+from cenotaph.governance.decorator import Arguments, gated, start_in_thread
 from cenotaph.governance.evidence import Proposal, Replay
 from cenotaph.governance.gate import Gate, refusal
-from cenotaph.governance.intents import Case, Intent, Request, reason_text
-from cenotaph.governance.policy import LONGEST_APPROVAL_SECONDS, PolicySet, load_policies
+from cenotaph.governance.intents import Call, Case, Intent, Request, reason_text
+from cenotaph.governance.policy import PolicySet, load_policies
 from cenotaph.governance.protocol import Protocol, call_key
-from cenotaph.governance.tasks import Identity, Task, gated
-from cenotaph.log import names, payload
-from cenotaph.log.events import DEFAULT_PURPOSE, moment
+from cenotaph.governance.providers import Provider, consult
+from cenotaph.governance.tasks import Identity, Task
+from cenotaph.log import names
+from cenotaph.log.events import DEFAULT_PURPOSE
 from cenotaph.proofs.control import Contract, Decision
-from cenotaph.proofs.fold import Topic
 
 P = ParamSpec("P")
 R = TypeVar("R")
 T = TypeVar("T")
-
-Provider = Callable[[Intent], Any]
-"""Answers from outside the log. Policies see the answer as `context.signals.<the provider's name>`."""
 
 Ref = UUID | str | int
 """An intent's id, or its position."""
@@ -58,33 +56,12 @@ class Governance(Administration):
 
     def propose_all(self, intents: Iterable[Intent]) -> list[Proposal]:
         """Several intents in one transaction, each decided on what the ones before it did."""
-        asked = [(_request(intent), self._consult(intent)) for intent in intents]
-        positions = self._gate.run(lambda protocol: [protocol.propose(*each).position for each in asked])
-        journal, now = self._gate.journal()
-        return [evidence.describe(Case.at(journal, position), now) for position in positions]
+        asked = [(request, consult(self.providers, request)) for request in map(_request, intents)]
+        cases, now = self._gate.run(lambda protocol: (protocol.propose_all(asked), protocol.time))
+        return [evidence.describe(case, now) for case in cases]
 
-    def _consult(self, intent: Intent | Proposal) -> Inputs:
-        if not self.providers or intent.action.startswith(OWN):
-            return Inputs()
-        if isinstance(intent, Proposal):
-            if not isinstance(intent.arguments, dict) or not isinstance(intent.resources, tuple):
-                return Inputs()
-            intent = Intent(
-                intent.action,
-                actor=intent.actor if isinstance(intent.actor, str) else None,
-                subject=[name for name in intent.subjects if isinstance(name, str)] or None,
-                resources=intent.resources,
-                arguments=intent.arguments,
-                purpose=intent.purpose,
-            )
-        signals = {}
-        for name, provider in self.providers.items():
-            names.code(name, "provider's name")
-            try:
-                signals[name] = payload.decode(payload.encode([provider(intent)]))[0]
-            except Exception:  # noqa: BLE001 - whatever went wrong, the answer is no
-                return Inputs(failed=name)
-        return Inputs(signals)
+    def _consult(self, position: int) -> Inputs:
+        return consult(self.providers, self._gate.find(position)[0].request()) if self.providers else Inputs()
 
     def explain(self, intent: Ref) -> Proposal:
         """Where an intent stands, and its whole story."""
@@ -93,21 +70,23 @@ class Governance(Administration):
     # Approvals
 
     def approvals(self) -> list[Proposal]:
-        """The intents that await approval, oldest first."""
-        journal, now = self._gate.journal()
-        oldest = now - LONGEST_APPROVAL_SECONDS * 10**6
-        escalations = takewhile(lambda each: each.record.time > oldest, journal.backwards(Topic.ESCALATED_CALL.of()))
-        cases = (
-            Case.at(journal, at) for at in sorted({each.body.intent for each in escalations if each.body.expires > now})
-        )
-        return [
-            evidence.describe(case, now) for case in cases if case.status(now) == "awaiting_approval" and case.call()
-        ]
+        """The intents that await approval, oldest first.
+
+        An operation of Cenotaph's own is also listed, as `approved`, if it was interrupted before it was carried out.
+        """
+        _, now = self._gate.journal()
+        return [evidence.describe(case, now) for case, _ in self._gate.unfinished() if case.readable]
 
     def grant(self, intent: Ref, *, by: str, reason: str) -> Proposal:
-        """Approve an intent. One of Cenotaph's own operations is carried out as soon as it has its quorum."""
-        proposal = self._vote(intent, by, reason, granted=True)
-        return self._take_up(proposal) if proposal.action.startswith(OWN) else proposal
+        """Approve an intent. One of Cenotaph's own operations is carried out as soon as it has its quorum.
+
+        If that is interrupted, grant it again.
+        """
+        proposal = self.explain(intent)
+        own = proposal.action.startswith(OWN)
+        if not (own and proposal.status == "approved"):
+            proposal = self._vote(intent, by, reason, granted=True)
+        return self._take_up(proposal) if own else proposal
 
     def deny(self, intent: Ref, *, by: str, reason: str) -> Proposal:
         return self._vote(intent, by, reason, granted=False)
@@ -126,7 +105,7 @@ class Governance(Administration):
             self._gate.operations[proposal.action](proposal.position)
             return self.explain(proposal.id)
         if proposal.status == "approved" or (proposal.status == "denied" and proposal.quorum):
-            inputs = self._consult(proposal) if proposal.status == "approved" else Inputs()
+            inputs = self._consult(proposal.position) if proposal.status == "approved" else Inputs()
             return self._change(proposal.id, lambda protocol, case: protocol.settle(case, inputs))
         return proposal
 
@@ -155,21 +134,21 @@ class Governance(Administration):
     def contract(self, intent: Ref) -> str:
         """The signed token of an allowed intent. Whoever holds it can redeem it, once."""
         proposal = self._take_up(self.explain(intent))
-        journal, _ = self._gate.journal()
-        case = Case.at(journal, proposal.position)
+        case, _ = self._gate.find(proposal.position)
         contract, decision, call = case.last(Contract), case.last(Decision), case.call()
-        if proposal.status != "allowed" or not (contract and decision and call) or call.action.startswith(OWN):
+        if proposal.status != "allowed" or not (contract and decision) or proposal.action.startswith(OWN):
             raise refusal(proposal)
         # Decisions are not signed, so one is worked out again before a signature vouches for it.
-        _, answer, policies = evidence.decide_again(journal, decision)
-        if answer is None:
-            raise ContractError("something that the decision rested on was erased", case.id)
+        _, answer, policies = evidence.decide_again(case.journal.view, decision)
+        if isinstance(answer, str):
+            raise ContractError(f"something that the decision rested on was {answer}", case.id)
+        assert isinstance(call, Call)
         if (
             answer.verdict != "allow"
             or contract.body.expires > decision.record.time + policies.contract_seconds * 10**6
         ):
             raise CorruptError("the log does not bear this decision out", decision.record.position)
-        key = call_key(journal, case.keys, call).hex()
+        key = call_key(case.journal, case.keys, case.body.purpose, call.encode()).hex()
         claims = {"jti": str(case.id), "exp": contract.body.expires // 10**6, "action": call.action}
         return tokens.sign(self._gate.log, tokens.CONTRACT, claims | {"key": key, "digest": case.body.call.hex()})
 
@@ -190,22 +169,35 @@ class Governance(Administration):
         log = self._gate.log
         key = log.view().state.trust.verifier_key(log.records.size())
         intent = tokens.check_contract(token, key, action, resources=resources, arguments=arguments)
-        return self._redeem(self.explain(intent), identity)
+        return self._redeem(self._gate.find(intent)[0].position, identity)
 
-    def _redeem(self, proposal: Proposal, identity: Identity | None) -> Task:
-        inputs = self._consult(proposal)
+    def _redeem(self, position: int, identity: Identity | None) -> Task:
+        inputs = self._consult(position)
 
         def work(protocol: Protocol) -> Case | None:
-            case = Case.at(protocol.journal, proposal.position)
+            case = Case.at(protocol.journal, position)
             return case if protocol.redeem(case, inputs) else None
 
         case = self._gate.run(work)
         if case is None:
-            raise refusal(self.explain(proposal.id))
-        return Task(self._gate, case, moment(case.each(Contract)[-1].body.expires), identity)
+            raise refusal(self.explain(position))
+        return Task(self._gate, case, identity)
+
+    def _begin(self, request: Request, identity: Identity | None) -> Task:
+        """Propose and redeem in one transaction, so that no rival can come between the two."""
+        inputs = consult(self.providers, request)
+
+        def work(protocol: Protocol) -> tuple[Case, bool]:
+            case = protocol.propose(request, inputs)
+            return case, case.status(protocol.time) == "allowed" and protocol.redeem(case, inputs)
+
+        case, redeemed = self._gate.run(work)
+        if not redeemed:
+            raise refusal(evidence.describe(case, case.steps[-1].record.time))
+        return Task(self._gate, case, identity)
 
     def revoke(self, intent: Ref, *, by: str | None, reason: str) -> Proposal:
-        """End a contract that has not been redeemed, or withdraw an intent that is waiting."""
+        """End a contract that is not redeemed, an intent that is waiting, or a task that outlived its contract."""
         reason = reason_text(reason)
         return self._change(intent, lambda protocol, case: protocol.revoke(case, by, reason))
 
@@ -227,23 +219,32 @@ class Governance(Administration):
         it is approved, goes ahead.
         """
 
-        def propose(arguments: dict[str, Any]) -> UUID:
+        def first(arguments: Arguments) -> Task:
             given = {"actor": actor, "subject": subject, "resources": resources, "seen": seen}
+            call = Call.of(action, (), arguments)
             values: dict[str, Any] = {name: each(arguments) if callable(each) else each for name, each in given.items()}
-            return self.propose(Intent(action, arguments=arguments, purpose=purpose, **values)).id
+            return self._begin(_request(Intent(action, arguments=call.arguments, purpose=purpose, **values)), identity)
 
-        def start(proposal: Proposal) -> Task:
+        def then(proposal: Proposal) -> Task:
             if proposal.status != "allowed":
                 raise refusal(proposal)
-            return self._redeem(proposal, identity)
+            return self._redeem(proposal.position, identity)
 
-        async def begin_async(arguments: dict[str, Any]) -> Task:
-            proposal = await self.wait_async(await asyncio.to_thread(propose, arguments), wait)
-            return await asyncio.to_thread(start, proposal)
+        def begin(arguments: Arguments) -> Task:
+            try:
+                return first(arguments)
+            except ApprovalPendingError as pending:
+                intent = str(pending.intent)
+            return then(self.wait(intent, wait))
 
-        return lambda function: gated(
-            function, lambda arguments: start(self.wait(propose(arguments), wait)), begin_async
-        )
+        async def begin_async(arguments: Arguments) -> Task:
+            try:
+                return await start_in_thread(partial(first, arguments))
+            except ApprovalPendingError as pending:
+                intent = str(pending.intent)
+            return await start_in_thread(partial(then, await self.wait_async(intent, wait)))
+
+        return lambda function: gated(function, begin, begin_async)
 
     # Evidence
 

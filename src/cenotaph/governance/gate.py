@@ -4,14 +4,16 @@ import logging
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from itertools import takewhile
 from typing import TypeVar
 from uuid import UUID
 
 from cenotaph.errors import ApprovalPendingError, CenotaphError, DeniedError, UnavailableError
 from cenotaph.governance import evidence
 from cenotaph.governance.deciding import Inputs
+from cenotaph.governance.declarations import LONGEST_APPROVAL_SECONDS, OWN
 from cenotaph.governance.evidence import Proposal
-from cenotaph.governance.intents import Case, Request
+from cenotaph.governance.intents import Case, Request, Status
 from cenotaph.governance.journal import Journal
 from cenotaph.governance.policy import PolicySet
 from cenotaph.governance.protocol import Protocol
@@ -19,6 +21,7 @@ from cenotaph.log.batch import Batch
 from cenotaph.log.log import Log
 from cenotaph.log.writer import Writer
 from cenotaph.proofs.control import Decision
+from cenotaph.proofs.fold import Topic
 
 logger = logging.getLogger("cenotaph")
 
@@ -38,12 +41,13 @@ class Gate:
         self._notifier.shutdown()
 
     def run(self, work: Callable[[Protocol], T], first_policies: PolicySet | None = None) -> T:
-        def attempt(batch: Batch) -> tuple[T, list[Case]]:
+        def attempt(batch: Batch) -> tuple[T, Protocol]:
             protocol = Protocol(batch, first_policies)
-            return work(protocol), protocol.escalated
+            return work(protocol), protocol
 
-        result, escalated = self._writer.commit(attempt)
-        for case in escalated if self._webhook else ():
+        result, protocol = self._writer.commit(attempt)
+        protocol.journal.committed()
+        for case in protocol.escalated if self._webhook else ():
             self._notifier.submit(self._notify, case.id, case.body.action, case.each(Decision)[-1].body)
         return result
 
@@ -53,9 +57,25 @@ class Gate:
         assert head is not None
         return Journal(self.log.view(), head.position), max(head.time, time.time_ns() // 1000)
 
-    def describe(self, intent: UUID | str | int) -> Proposal:
+    def find(self, intent: UUID | str | int) -> tuple[Case, int]:
         journal, now = self.journal()
-        return evidence.describe(Case.find(journal, str(intent)), now)
+        return Case.find(journal, str(intent)), now
+
+    def describe(self, intent: UUID | str | int) -> Proposal:
+        return evidence.describe(*self.find(intent))
+
+    def unfinished(self) -> list[tuple[Case, Status]]:
+        """What awaits approval, and Cenotaph's own operations that were approved and not carried out."""
+        journal, now = self.journal()
+        oldest = now - LONGEST_APPROVAL_SECONDS * 10**6
+        escalations = takewhile(lambda each: each.record.time > oldest, journal.backwards(Topic.ESCALATED_CALL.of()))
+        cases = (Case.at(journal, at) for at in sorted({body.intent for _, body in escalations if body.expires > now}))
+        return [
+            (case, status)
+            for case in cases
+            if (status := case.status(now)) == "awaiting_approval"
+            or (status == "approved" and case.body.action.startswith(OWN))
+        ]
 
     def offer(self, action: str, work: Callable[[Protocol, Case], object]) -> Callable[[Request], Proposal]:
         """Make `work` one of Cenotaph's own operations, and return the only way to ask for it."""
@@ -99,5 +119,5 @@ def refusal(proposal: Proposal) -> CenotaphError:
     """The error for an intent that did not go ahead."""
     if proposal.status == "awaiting_approval":
         wanted = proposal.quorum - proposal.approvals
-        return ApprovalPendingError(f"{proposal.why} It awaits {wanted} more approval(s)", proposal.id)
+        return ApprovalPendingError(f"{proposal.why} It awaits {wanted} more approval{'s' * (wanted > 1)}", proposal.id)
     return DeniedError(proposal.why if proposal.status == "denied" else f"the intent is {proposal.status}", proposal.id)

@@ -2,13 +2,16 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
+from functools import cached_property
+from itertools import takewhile
 from typing import Any, Literal, NamedTuple, TypeVar
 from uuid import UUID
 
-from cenotaph.errors import InputError, NotFoundError
+from cenotaph.errors import CorruptError, InputError, NotFoundError
 from cenotaph.governance.journal import Entry, Journal
+from cenotaph.governance.questions import resource_name
 from cenotaph.log import drafts, names, payload
-from cenotaph.log.events import DEFAULT_PURPOSE
+from cenotaph.log.events import DEFAULT_PURPOSE, Unreadable
 from cenotaph.proofs import control
 from cenotaph.proofs.control import Approval, Body, Contract, Decision, Outcome, Redemption, Revocation
 from cenotaph.proofs.fold import Topic
@@ -62,6 +65,10 @@ class Call(NamedTuple):
     def encode(self) -> bytes:
         return payload.canonical(self)
 
+    def guarded(self) -> list[str]:
+        """The resources as the directory and the policies know them. The contract is bound to the exact spelling."""
+        return [resource_name(name) for name in self.resources]
+
 
 class Request(NamedTuple):
     """An intent, checked before any lock is taken."""
@@ -79,7 +86,8 @@ class Request(NamedTuple):
             raise InputError("`seen` must be a position in the log")
         call = Call.of(intent.action, intent.resources, intent.arguments)
         reason = None if intent.reason is None else reason_text(intent.reason)
-        return cls(call, intent.actor, *drafts.owner(intent.subject, intent.purpose), intent.seen, reason)
+        actor = None if intent.actor is None else names.subject(intent.actor, "actor")
+        return cls(call, actor, *drafts.owner(intent.subject, intent.purpose), intent.seen, reason)
 
 
 def resource_names(resources: Sequence[str]) -> tuple[str, ...]:
@@ -102,7 +110,11 @@ class Case:
         self.journal, self.record, self.body = journal, intent.record, intent.body
         self.position, self.actor = intent.record.position, intent.record.shape.actor
         self.keys = intent.record.shape.parts[0] if intent.record.shape.parts else ()
-        self.steps = journal.all(Topic.STEP_OF.of(self.position))
+        self.refresh()
+
+    def refresh(self) -> None:
+        """Later work in the same transaction may have added steps."""
+        self.steps = self.journal.all(Topic.STEP_OF.of(self.position), self.position)
 
     @classmethod
     def at(cls, journal: Journal, position: int) -> "Case":
@@ -131,34 +143,53 @@ class Case:
         return [step for step in self.steps if isinstance(step.body, kind)]
 
     def last(self, kind: type[B]) -> Entry[B] | None:
-        return next(reversed(self.each(kind)), None)
+        for step in reversed(self.steps):
+            if isinstance(step.body, kind):
+                return Entry(step.record, step.body)
+        return None
 
-    def content(self) -> Any:
-        return self.journal.content(self.record)
+    @cached_property
+    def content(self) -> dict[str, Any] | Unreadable:
+        content = self.journal.content(self.record)
+        if not isinstance(content, dict | Unreadable):
+            raise CorruptError("the intent does not hold its call", self.position)
+        return content
 
-    def call(self) -> Call | None:
-        """None once it is erased."""
-        content = self.content()
-        if not isinstance(content, dict):
-            return None
+    @property
+    def readable(self) -> bool:
+        return isinstance(self.content, dict)
+
+    def call(self) -> Call | Unreadable:
+        if isinstance(content := self.content, Unreadable):
+            return content
         return Call(self.body.action, tuple(content["resources"]), content["arguments"])
 
+    def request(self) -> Request | None:
+        """The intent as it was proposed. None: some of it can no longer be read."""
+        call, content, actor = self.call(), self.content, self.journal.name(self.actor)
+        if isinstance(call, Unreadable) or isinstance(content, Unreadable) or isinstance(actor, Unreadable):
+            return None
+        subjects = tuple(sorted(map(str, self.journal.owners(self.keys))))
+        return Request(call, actor, subjects, self.body.purpose, self.body.seen, content["reason"])
+
     def approvers(self) -> tuple[int, ...]:
-        return tuple(
-            sorted({step.record.shape.actor for step in self.each(Approval) if step.body.granted} - {self.actor})
-        )
+        """An approval answers one escalation. If the intent is put to people again, it no longer counts."""
+        since = takewhile(lambda step: not _escalates(step.body), reversed(self.steps))
+        found = {record.shape.actor for record, body in since if isinstance(body, Approval) and body.granted}
+        return tuple(sorted(found - {self.actor}))
 
     def escalation(self) -> Decision | None:
-        return next((step.body for step in reversed(self.each(Decision)) if step.body.verdict == "escalate"), None)
+        return next((step.body for step in reversed(self.steps) if _escalates(step.body)), None)
 
     def status(self, time: int) -> Status:
-        decision, contract, outcome = self.last(Decision), self.last(Contract), self.last(Outcome)
-        if outcome:
-            return "succeeded" if outcome.body.succeeded else "failed"
-        if self.last(Redemption):
-            return "running"
-        if self.last(Revocation):
+        latest = {type(step.body): step for step in self.steps}
+        decision, contract = latest.get(Decision), latest.get(Contract)
+        if Outcome in latest:
+            return "succeeded" if latest[Outcome].body.succeeded else "failed"
+        if Revocation in latest:
             return "revoked"
+        if Redemption in latest:
+            return "running"
         if decision is None or decision.body.verdict == "deny":
             return "denied"
         if contract:
@@ -166,3 +197,12 @@ class Case:
         if time >= decision.body.expires:
             return "denied"
         return "approved" if len(self.approvers()) >= decision.body.quorum else "awaiting_approval"
+
+    def overdue(self, time: int) -> bool:
+        """Whether its task has outlived its contract. It may have died, or may still be at work."""
+        contract = self.last(Contract)
+        return contract is not None and time >= contract.body.expires and self.status(time) == "running"
+
+
+def _escalates(body: Body) -> bool:
+    return isinstance(body, Decision) and body.verdict == "escalate"

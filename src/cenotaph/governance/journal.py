@@ -1,19 +1,22 @@
 """The control records that governance reads, as of one position, and the ones that it adds."""
 
-from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
+from itertools import chain, islice
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from cenotaph.errors import CorruptError
+from cenotaph.governance.marks import Marks
 from cenotaph.log import names, payload, reader
 from cenotaph.log.batch import Batch
 from cenotaph.log.events import Unreadable
+from cenotaph.log.state import Marked
 from cenotaph.log.view import View
 from cenotaph.proofs.control import Body
-from cenotaph.proofs.fold import topics
 from cenotaph.proofs.record import Record
 
 B = TypeVar("B", bound=Body)
+
+_CHUNK = 64
 
 
 class Entry(NamedTuple, Generic[B]):
@@ -22,40 +25,67 @@ class Entry(NamedTuple, Generic[B]):
 
 
 class Journal:
-    """It sees nothing after `at`, so what is worked out from it can be worked out again."""
+    """It sees nothing after `at`, so what is worked out from it can be worked out again.
 
-    def __init__(self, view: View, at: int) -> None:
-        self.view, self.at = view, at
+    Where a topic is about a record, its position as `born` saves looking further back.
+    """
 
-    def backwards(self, topic: bytes, limit: int = 64) -> Iterator[Entry[Any]]:
-        state, before = self.view.state, self.at + 1
-        while positions := state.records.positions("topic", topic, 0, before, backwards=True, limit=limit):
-            for record in state.load(positions):
-                marked = state.marked(record)
-                if topic not in marked.topics:
-                    raise CorruptError("the state tables disagree with the log", record.position)
-                yield Entry(record, marked.body)
-            if len(positions) < limit:
-                return
-            before = positions[-1]
+    def __init__(self, view: View, at: int, marks: Marks | None = None) -> None:
+        self.view, self.at, self.marks = view, at, marks or Marks.of(view, at)
+        self._new: dict[int, Marked] = {}
 
-    def latest(self, topic: bytes) -> Entry[Any] | None:
-        return next(self.backwards(topic, limit=1), None)
+    def _positions(self, topic: bytes, born: int) -> Iterator[int]:
+        return self.marks.backwards(topic, self.at, born)
 
-    def all(self, topic: bytes) -> list[Entry[Any]]:
-        return list(self.backwards(topic))[::-1]
+    def _marked(self, position: int) -> Marked:
+        state = self.view.state
+        return self._new.get(position) or self.marks.written.get(position) or state.marked(state.load([position])[0])
+
+    def _entry(self, position: int, topic: bytes) -> Entry[Any]:
+        record, body, topics = self._marked(position)
+        if topic not in topics:
+            raise CorruptError("the state tables disagree with the log", position)
+        return Entry(record, body)
+
+    def latest(self, topic: bytes, born: int = 0) -> Entry[Any] | None:
+        position = next(self._positions(topic, born), None)
+        return None if position is None else self._entry(position, topic)
+
+    def backwards(self, topic: bytes, born: int = 0) -> Iterator[Entry[Any]]:
+        positions = self._positions(topic, born)
+        while chunk := list(islice(positions, _CHUNK)):
+            if unknown := [at for at in chunk if at not in self._new and at not in self.marks.written]:
+                self.view.state.load(unknown)
+            for position in chunk:
+                yield self._entry(position, topic)
+
+    def all(self, topic: bytes, born: int = 0) -> list[Entry[Any]]:
+        return list(self.backwards(topic, born))[::-1]
 
     def get(self, position: int, kind: type[B]) -> Entry[B]:
-        [record] = self.view.state.load([position])
-        return Entry(record, self.view.state.body(record, kind))
+        record, body, _ = self._marked(position)
+        if not isinstance(body, kind):
+            raise CorruptError(f"a {kind.kind} record was expected", position)
+        return Entry(record, body)
 
     def content(self, record: Record) -> Any:
         """What a record's part holds: JSON values, an `Unreadable`, or None if it has no part."""
-        part = next(iter(self.view.open(record)), None)
+        part = self.view.open(record)[0] if record.shape.parts else None
         return payload.decode(part)[0] if isinstance(part, bytes) else part
 
     def name(self, actor: int) -> str | Unreadable | None:
-        return reader.actor_names(self.view, [actor])[actor]
+        name: str | Unreadable | None = self.view.memo.get((Journal, actor))
+        if actor and not isinstance(name, str):
+            name = self.view.memo[Journal, actor] = reader.actor_names(self.view, [actor])[actor]
+        return name
+
+    def owners(self, keys: tuple[bytes, ...]) -> tuple[str | Unreadable, ...]:
+        """The subjects whose keys these are."""
+        if (Journal, keys) not in self.view.memo:
+            found = [key.record.position for key in self.view.state.keys(keys).values() if key.subject]
+            self.view.memo[Journal, keys] = tuple(self.view.labels(found).values())
+        owners: tuple[str | Unreadable, ...] = self.view.memo[Journal, keys]
+        return owners
 
 
 class Drafting(Journal):
@@ -64,48 +94,66 @@ class Drafting(Journal):
     def __init__(self, batch: Batch) -> None:
         super().__init__(batch.view, batch.chain.position)
         self.batch, self.time = batch, batch.chain.time
-        self._new: dict[int, tuple[Entry[Any], Any]] = {}
-        self._marks: defaultdict[bytes, list[Entry[Any]]] = defaultdict(list)
+        self._contents: dict[int, bytes] = {}
+        self._topics: dict[bytes, list[int]] = {}
         self._names: dict[int, str] = {}
+        self._actors: dict[str | None, int] = {None: 0}
+        self._resources: dict[str, int] = {}
+        """Zero for a name that the directory does not hold."""
 
-    def backwards(self, topic: bytes, limit: int = 64) -> Iterator[Entry[Any]]:
-        yield from reversed(self._marks.get(topic, ()))
-        yield from super().backwards(topic, limit)
+    def committed(self) -> None:
+        written = self.batch.chain
+        self.marks.extend(self.at, written.position, written.writes.marks, self._new.values())
 
-    def get(self, position: int, kind: type[B]) -> Entry[B]:
-        return self._new[position][0] if position in self._new else super().get(position, kind)
+    def _positions(self, topic: bytes, born: int) -> Iterator[int]:
+        earlier = self.marks.backwards(topic, self.at, born) if born <= self.at else iter(())
+        return chain(reversed(self._topics[topic]), earlier) if topic in self._topics else earlier
 
     def content(self, record: Record) -> Any:
-        return self._new[record.position][1] if record.position in self._new else super().content(record)
+        own = self._contents.get(record.position)
+        return payload.decode(own)[0] if own else super().content(record)
 
     def name(self, actor: int) -> str | Unreadable | None:
         return self._names.get(actor) or super().name(actor)
 
     def actor(self, name: str | None) -> int:
-        if name is None:
-            return 0
-        name = names.subject(name, "actor")
-        number = self.batch.actor(name)
-        self._names[number] = name
-        return number
+        if name not in self._actors:
+            spelt = names.subject(name, "actor")
+            number = self._actors[name] = self.batch.actor(spelt)
+            self._names[number] = spelt
+        return self._actors[name]
 
     def seal_for(self, subjects: tuple[str, ...], purpose: str) -> tuple[tuple[bytes, ...], tuple[int, ...]]:
         """The keys for a part about these people, and their numbers."""
-        holdings = self.batch.enrol([(name, purpose) for name in subjects]).values()
+        found = self.batch.enrol([(name, purpose) for name in subjects])
+        self._names |= {holding.subject: name for (name, _), holding in found.items()}
+        holdings = found.values()
         keys = tuple(sorted(holding.key for holding in holdings)) or (self.batch.tenant_key(),)
         return keys, tuple(sorted(holding.subject for holding in holdings))
 
-    def resources(self, wanted: tuple[str, ...], keys: tuple[bytes, ...]) -> tuple[int, ...]:
-        known = self.batch.known("resource", wanted)
-        return tuple((known.get(name) or self.batch.introduce("resource", name, keys)).position for name in wanted)
+    def look_up(self, resources: Collection[str]) -> None:
+        """Find many resources in the directory at once."""
+        if wanted := [name for name in resources if name not in self._resources]:
+            known = self.batch.known("resource", wanted)
+            self._resources |= {name: known[name].position if name in known else 0 for name in wanted}
+
+    def resources(self, wanted: Collection[str], keys: tuple[bytes, ...]) -> tuple[int, ...]:
+        self.look_up(wanted)
+        for name in wanted:
+            self._resources[name] = self._resources[name] or self.batch.introduce("resource", name, keys).position
+        return tuple(self._resources[name] for name in wanted)
 
     def add(
         self, body: B, *, actor: int = 0, cause: Record | None = None, keys: tuple[bytes, ...] = (), content: Any = None
     ) -> Entry[B]:
-        text = self.batch.text(body.kind, keys, names.from_bytes(payload.encode([content]))) if keys else None
-        record = self.batch.chain.control(body, actor=actor, causation=cause.id if cause else None, text=text)
-        entry = Entry(record, body)
-        self._new[record.position] = entry, content
-        for topic in topics(record.shape, body):
-            self._marks[topic].append(entry)
-        return entry
+        batch, text, marks = self.batch, None, self.batch.chain.writes.marks
+        if keys:
+            raw = self._contents[batch.chain.position + 1] = payload.encode([content])
+            text = batch.text(body.kind, keys, names.from_bytes(raw))
+        start = len(marks)
+        record = batch.chain.control(body, actor=actor, causation=cause.id if cause else None, text=text)
+        topics = {topic for topic, _ in marks[start:]}
+        self._new[record.position] = Marked(record, body, topics)
+        for topic in topics:
+            self._topics.setdefault(topic, []).append(record.position)
+        return Entry(record, body)

@@ -1,72 +1,23 @@
-"""Policy sets, and Cedar's answer under one. Whatever goes wrong in here denies."""
+"""Policy sets: reading them, and refusing one that would not do what it says."""
 
 import json
 import tomllib
+from difflib import unified_diff
 from functools import lru_cache
 from hashlib import sha256
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
 
 import cedarpy
 import msgspec
 
 from cenotaph import files
 from cenotaph.errors import InputError
-from cenotaph.governance.declarations import APPEND, OWN, Declarations, conform, text
+from cenotaph.governance.declarations import APPEND, OWN, Declarations
+from cenotaph.governance.questions import Answer, Question, resource_name
+from cenotaph.governance.rules import Policy, Rules, named, words
 from cenotaph.log import names
 
 SHIPPED = ("embedded", "four-eyes")
-LONGEST_APPROVAL_SECONDS = 30 * 86_400
-
-Verdict = Literal["allow", "deny", "escalate"]
-
-
-class Actor(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
-    name: str = ""
-    kind: Literal["person", "agent", "unknown"] = "unknown"
-    trust: int = 0
-    roles: tuple[str, ...] = ()
-
-
-class Resource(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
-    name: str = ""
-    kind: str = ""
-    facts: dict[str, Any] = {}
-    dependants: int = 0
-    held: bool = False
-    contracted: bool = False
-    own: bool = False
-    changed_ago: int | None = None
-    owner_changed_ago: int | None = None
-
-
-class Situation(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
-    purpose: str = ""
-    held: bool = False
-    blast_radius: int = 0
-    recent: int = 0
-    unix_time: int = 0
-    hour: int = 0
-    weekday: int = 1
-
-
-class Question(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
-    """All that a policy can see. `policies/base.cedarschema` says what each part means."""
-
-    action: str
-    actor: Actor = Actor()
-    resource: Resource = Resource()
-    now: Situation = Situation()
-    args: dict[str, Any] = {}
-    signals: dict[str, Any] = {}
-
-
-class Answer(NamedTuple):
-    verdict: Verdict
-    cause: str
-    policies: tuple[str, ...] = ()
-    """The ids of the deciding policies, or the name of the value that did not fit its declaration."""
-    quorum: int = 0
 
 
 class _Source(msgspec.Struct):
@@ -84,40 +35,30 @@ class PolicySet:
         self.declarations, self.text = parts.declarations, parts.policies
         self.contract_seconds = self.declarations.contract_seconds or 300
         self.approval_seconds = self.declarations.approval_seconds or 3 * 86_400
-        if not (0 < self.contract_seconds <= 86_400 and 0 < self.approval_seconds <= LONGEST_APPROVAL_SECONDS):
-            raise InputError("a contract lasts at most a day, and an approval at most 30")
         self.schema = parts.base + "\n" + self.declarations.cedar()
         try:
-            self._schema = cedarpy.Schema.from_str(self.schema)
+            schema = cedarpy.Schema.from_str(self.schema)
             parsed = json.loads(cedarpy.policies_to_json_str(parts.policies))
         except ValueError as error:
             raise InputError(f"the policies cannot be parsed: {error}") from None
-        checked = cedarpy.validate_policies(parts.policies, self._schema)
+        checked = cedarpy.validate_policies(parts.policies, schema)
         for problem in checked.errors[:1]:
             name = checked.id_annotations_by_policy_id.get(problem.policy_id, problem.policy_id)
             raise InputError(f"the policy {name} does not fit the schema: {problem.error}")
         if parsed["templates"]:
             raise InputError("policy templates are not supported")
-        self._annotations: dict[str, dict[str, str]] = {}
-        plain: dict[str, Any] = {}
-        escalating: dict[str, Any] = {}
+        self._policies: dict[str, Policy] = {}
         for policy in parsed["staticPolicies"].values():
-            name = self._admit(policy)
-            (escalating if "escalate" in self._annotations[name] else plain)[name] = policy
-        self._plain, self._escalating = (
-            cedarpy.PolicySet.from_str(cedarpy.policies_from_json_str(json.dumps(parsed | {"staticPolicies": each})))
-            for each in (plain, escalating)
-        )
-        self.boundaries = f'"id": "{APPEND}"' in json.dumps(parsed)
+            self._admit(policy)
+        self._rules: dict[str, Rules] = {}
+        self.actors = sorted(set(named(parsed, "Actor")))
+        """Those whom a policy names."""
+        self.boundaries = APPEND in named(parsed, "Action")
         """Whether any policy speaks of appends. If none does, they are not put to it."""
-        scopes = [json.dumps(each["action"]) for each in plain.values() if each["effect"] == "permit"]
-        self.can_be_replaced = any(
-            word in scope for scope in scopes for word in ('"All"', '"cenotaph"', f'"{OWN}activate"')
-        )
 
-    def _admit(self, policy: dict[str, Any]) -> str:
+    def _admit(self, policy: Policy) -> None:
         notes = policy.get("annotations", {})
-        if not names.is_code(name := notes.get("id")) or name in self._annotations:
+        if not names.is_code(name := notes.get("id")) or name in self._policies:
             raise InputError('every policy needs an @id("...") of its own: a letter, then letters, digits or _ . : / -')
         quorum = notes.get("escalate", "1") or ""
         if (
@@ -126,67 +67,44 @@ class PolicySet:
             or not 0 < int(quorum) < 100
         ):
             raise InputError(f'in the policy {name}, @escalate("N") goes on a forbid, with the number of approvals')
-        self._annotations[name] = notes
-        return name
+        for kind, spell in (("Actor", names.subject), ("Resource", resource_name)):
+            if any(not each.strip() or spell(each) != each for each in named(policy, kind)):
+                raise InputError(
+                    f"the policy {name} has a name that nothing can match: write resources and e-mail addresses "
+                    "in lower case, with no space around them"
+                )
+        if APPEND in named(policy, "Action") and "now" in words([policy]):
+            raise InputError(f"the policy {name} reads context.now, and an append is judged without it")
+        self._policies[name] = policy
 
     def __len__(self) -> int:
-        return len(self._annotations)
+        return len(self._policies)
 
     def reason(self, policy: str) -> str:
-        return self._annotations.get(policy, {}).get("reason") or f"The policy {policy} applies."
+        notes = self._policies[policy]["annotations"] if policy in self._policies else {}
+        return notes.get("reason") or f"The policy {policy} applies."
 
-    def is_read(self, action: str) -> bool:
-        return "read" in self.declarations.action(action)[1].groups
+    def changes_from(self, old: "PolicySet") -> list[str]:
+        """A unified diff of all that the two are made from."""
+
+        def lines(each: PolicySet) -> list[str]:
+            limits = f"contract_seconds = {each.contract_seconds}\napproval_seconds = {each.approval_seconds}"
+            return f"{each.text}\n{limits}\n{each.schema}".splitlines()
+
+        return list(unified_diff(lines(old), lines(self), "in force", "proposed", lineterm=""))
+
+    def claims(self, action: str) -> bool:
+        """Whether the action needs its resources to itself."""
+        return not action.startswith(OWN) and "read" not in (self.declarations.action(action)[1].groups or ())
+
+    def rules(self, action: str) -> Rules:
+        name, _ = self.declarations.action(action)
+        if name not in self._rules:
+            self._rules[name] = Rules(self._policies, self.declarations, name)
+        return self._rules[name]
 
     def answer(self, question: Question) -> Answer:
-        try:
-            request, entities = self._request(question)
-        except ValueError as error:
-            return Answer("deny", "bad_value", (str(error),))
-        first = self._ask(request, entities, self._plain)
-        if first.verdict == "deny" and first.cause == "policy" and not first.policies:
-            return Answer("deny", "not_permitted")
-        second = first if first.verdict == "deny" else self._ask(request, entities, self._escalating)
-        if first.verdict == "deny" or second.cause != "policy":
-            return second
-        if not second.policies:
-            return first
-        quorum = max(int(self._annotations[name]["escalate"]) for name in second.policies)
-        return Answer("escalate", "policy", second.policies, quorum)
-
-    def _ask(self, request: dict[str, Any], entities: cedarpy.Entities, policies: cedarpy.PolicySet) -> Answer:
-        result = cedarpy.is_authorized(request, policies, entities, self._schema)
-        # Cedar skips a policy that it cannot evaluate, so a broken `forbid` would allow.
-        if result.diagnostics.errors or result.decision is cedarpy.Decision.NoDecision:
-            return Answer("deny", "policy_error")
-        deciding = tuple(sorted(result.diagnostics.id_annotations_by_reason.values()))
-        return Answer("allow" if result.allowed else "deny", "policy", deciding)
-
-    def _request(self, question: Question) -> tuple[dict[str, Any], cedarpy.Entities]:
-        declarations = self.declarations
-        action, declared = declarations.action(question.action)
-        context = {
-            "now": msgspec.structs.asdict(question.now) | {"action": question.action},
-            "args": conform(question.args, declared.args),
-        }
-        if not action.startswith(OWN):
-            context["signals"] = conform(question.signals, declarations.signals)
-        actor, resource = msgspec.structs.asdict(question.actor), msgspec.structs.asdict(question.resource)
-        resource["facts"] = conform(resource["facts"], declarations.facts, optional=True)
-        entities = [
-            {
-                "uid": {"type": kind, "id": text(attributes.pop("name"))},
-                "attrs": {name: value for name, value in attributes.items() if value is not None},
-                "parents": [],
-            }
-            for kind, attributes in (("Actor", actor), ("Resource", resource))
-        ]
-        try:
-            parsed = cedarpy.Entities.from_json_str(json.dumps(entities), self._schema)
-        except ValueError:
-            raise ValueError("facts") from None
-        request = {"principal": entities[0]["uid"], "resource": entities[1]["uid"], "context": context}
-        return request | {"action": {"type": "Action", "id": action}}, parsed
+        return self.rules(question.action).answer(question)
 
 
 parse = lru_cache(maxsize=32)(PolicySet)

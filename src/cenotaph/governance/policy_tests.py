@@ -2,12 +2,13 @@
 
 import tomllib
 from pathlib import Path
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import msgspec
 
 from cenotaph.errors import InputError
-from cenotaph.governance.policy import Answer, Question, Verdict, folder_of, load_policies
+from cenotaph.governance.policy import folder_of, load_policies
+from cenotaph.governance.questions import Answer, Question, Verdict
 
 
 class _Case(Question, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -17,7 +18,7 @@ class _Case(Question, frozen=True, kw_only=True, forbid_unknown_fields=True):
 
 
 class _Cases(msgspec.Struct, forbid_unknown_fields=True):
-    case: list[_Case]
+    case: Annotated[list[_Case], msgspec.Meta(min_length=1)]
 
 
 class Tried(NamedTuple):

@@ -1,7 +1,7 @@
 """The steps of the protocol, each inside a transaction. The tenant's one order of commits is what arbitrates."""
 
 import hmac
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import msgspec
@@ -12,9 +12,12 @@ from cenotaph.governance.deciding import Inputs, Matter, Ruling, Stage
 from cenotaph.governance.declarations import APPROVE
 from cenotaph.governance.intents import Call, Case, Request
 from cenotaph.governance.journal import Drafting, Journal
-from cenotaph.governance.policy import PolicySet, Question, load_policies
+from cenotaph.governance.policy import PolicySet, load_policies
+from cenotaph.governance.questions import Question, folded
+from cenotaph.governance.succession import require_successor
 from cenotaph.log import sealing
 from cenotaph.log.batch import Batch
+from cenotaph.log.events import Unreadable
 from cenotaph.proofs import control
 from cenotaph.proofs.control import Activation, Approval, Body, Contract, Decision, Outcome, Redemption, Revocation
 from cenotaph.proofs.fold import Topic
@@ -24,16 +27,16 @@ T = TypeVar("T")
 _SECOND = 1_000_000
 
 
-def call_key(journal: Journal, keys: tuple[bytes, ...], call: Call) -> bytes:
+def call_key(journal: Journal, keys: tuple[bytes, ...], purpose: str, call: bytes) -> bytes:
     """The key of one call's digest. It comes from the subject's key, so the digest says nothing once they are gone."""
-    view = journal.view
-    if (Call, keys) not in view.memo:
-        view.memo[Call, keys] = sealing.derive(view.state.first_link, view.material(keys), b"call\0")
-    return hmac.digest(view.memo[Call, keys], call.encode(), "sha256")
+    view, memo = journal.view, (Call, keys, purpose)
+    if memo not in view.memo:
+        view.memo[memo] = sealing.derive(view.state.first_link, view.material(keys), b"call\0" + purpose.encode())
+    return hmac.digest(view.memo[memo], call, "sha256")
 
 
-def call_digest(key: bytes, call: Call) -> bytes:
-    return hmac.digest(key, call.encode(), "sha256")
+def call_digest(key: bytes, call: bytes) -> bytes:
+    return hmac.digest(key, call, "sha256")
 
 
 class Protocol:
@@ -47,6 +50,7 @@ class Protocol:
         self.policies = context.active_policies(journal)
 
     def activate(self, policies: PolicySet, case: Case | None) -> None:
+        require_successor(self.journal, policies, self.time)
         self.journal.add(
             Activation(policies.digest, policies.boundaries),
             actor=case.actor if case else 0,
@@ -60,6 +64,15 @@ class Protocol:
         keys = () if content is None else case.keys
         case.steps.append(self.journal.add(body, actor=actor, cause=cause, keys=keys, content=content))
 
+    def propose_all(self, asked: Sequence[tuple[Request, Inputs]]) -> list[Case]:
+        requests = [request for request, _ in asked]
+        self.journal.batch.enrol({(name, each.purpose): 0 for each in requests for name in each.subjects})
+        self.journal.look_up([name for each in requests for name in each.call.guarded()])
+        cases = [self.propose(*each) for each in asked]
+        for case in cases[:-1]:
+            case.refresh()
+        return cases
+
     def propose(self, request: Request, inputs: Inputs) -> Case:
         """Record and decide an intent. One that is already before approvers, or approved, is taken up instead."""
         journal, call = self.journal, request.call
@@ -67,15 +80,18 @@ class Protocol:
             raise InputError("`seen` is a position that the log has not reached")
         actor = journal.actor(request.actor)
         keys, subjects = journal.seal_for(request.subjects, request.purpose)
-        digest = call_digest(call_key(journal, keys, call), call)
-        resources = journal.resources(call.resources, keys)
+        encoded = call.encode()
+        digest = call_digest(call_key(journal, keys, request.purpose, encoded), encoded)
+        resources = journal.resources(call.guarded(), keys)
         intent = control.Intent(call.action, request.purpose, digest, subjects, resources, request.seen)
         ruling = deciding.decide(journal, self.policies, Matter(intent, actor, call), "proposal", self.time, inputs)
         if ruling.answer.verdict == "escalate" and (twin := journal.latest(Topic.ESCALATED_CALL.of(actor, digest))):
-            case = self.settle(Case.at(journal, twin.body.intent), inputs)
-            if case.status(self.time) in ("awaiting_approval", "allowed"):
+            case = Case.at(journal, twin.body.intent)
+            # Decisions are not signed, so it is the intent that has to be the same.
+            same = (case.actor, case.body.call, case.keys) == (actor, digest, keys)
+            if same and self.settle(case, inputs).status(self.time) in ("awaiting_approval", "allowed"):
                 return case
-        content = {"resources": call.resources, "arguments": call.arguments, "reason": request.reason}
+        content = {"resources": list(call.resources), "arguments": call.arguments, "reason": request.reason}
         case = Case(journal, journal.add(intent, actor=actor, keys=keys, content=content))
         self._record(case, ruling, "proposal", inputs)
         return case
@@ -104,8 +120,9 @@ class Protocol:
             answer.quorum,
             self.time + self.policies.approval_seconds * _SECOND if waiting else 0,
             intent.call if waiting else b"",
+            answer.rivals,
         )
-        content = {"inputs": msgspec.to_builtins(inputs), "context": ruling.seen} if case.call() else None
+        content = {"inputs": msgspec.to_builtins(inputs), "context": ruling.seen} if case.readable else None
         self._step(case, decision, case.actor, content)
         if waiting:
             self.escalated.append(case)
@@ -119,7 +136,7 @@ class Protocol:
             intent.action,
             self.time + self.policies.contract_seconds * _SECOND,
             (current + max(1, len(intent.resources)), previous),
-            () if self.policies.is_read(intent.action) else intent.resources,
+            intent.resources if self.policies.claims(intent.action) else (),
             ruling.actor.kind == "person",
             ruling.actor.trust,
         )
@@ -129,20 +146,29 @@ class Protocol:
         journal, status = self.journal, case.status(self.time)
         if status != "awaiting_approval" and (granted or status != "approved"):
             raise ConflictError(f"the intent is not awaiting approval: it is {status}")
-        if case.call() is None:
-            raise ConflictError("the intent was erased, so there is nothing to approve")
+        if isinstance(case.content, Unreadable):
+            raise ConflictError(f"the intent was {deciding.absence(case.content)}, so there is nothing to approve")
         approver = journal.actor(by)
-        if granted and approver == case.actor:
+        if granted and self._among(approver, (case.actor,)):
             raise DeniedError("nobody approves their own intent", case.id)
-        if granted and approver in case.approvers():
+        if granted and self._among(approver, case.approvers()):
             raise ConflictError("that person has approved it already")
-        actor = context.actor(journal, approver, str(journal.name(approver)))
-        answer = self.policies.answer(Question(APPROVE, actor, args={"action": case.body.action}))
-        if answer.verdict != "allow":
-            raise DeniedError(deciding.in_words(self.policies, answer.cause, answer.policies), case.id)
+        self._require_approver(case, approver)
         self._step(case, Approval(case.position, granted), approver, reason)
         if not granted:
             self._decide(case, "approval", Inputs())
+
+    def _among(self, actor: int, others: tuple[int, ...]) -> bool:
+        """`Olga` and `olga` are two subjects, and are not believed to be two people."""
+        own, *rest = (folded(str(self.journal.name(each))) for each in (actor, *others))
+        return actor in others or own in rest
+
+    def _require_approver(self, case: Case, number: int) -> None:
+        actor = context.actor(self.journal, number, str(self.journal.name(number) or ""))
+        now = context.situation(case.body.purpose, self.time)
+        answer = self.policies.answer(Question(APPROVE, actor, now=now, args={"action": case.body.action}))
+        if answer.verdict != "allow":
+            raise DeniedError(deciding.in_words(self.policies, answer.cause, answer.policies), case.id)
 
     def redeem(self, case: Case, inputs: Inputs) -> bool:
         """Use the contract up. False: the policy no longer allows it, which is recorded and ends the contract."""
@@ -159,16 +185,20 @@ class Protocol:
         return True
 
     def revoke(self, case: Case, by: str | None, reason: str) -> None:
-        if (status := case.status(self.time)) not in ("allowed", "approved", "awaiting_approval"):
+        """Anyone may withdraw their own intent. To end another's, or an overdue task, is an approver's decision."""
+        status, overdue = case.status(self.time), case.overdue(self.time)
+        if status not in ("allowed", "approved", "awaiting_approval") and not overdue:
             raise ConflictError(f"there is nothing left to revoke: the intent is {status}")
-        self._step(case, Revocation(case.position), self.journal.actor(by), reason if case.call() else None)
+        if (actor := self.journal.actor(by)) != case.actor or overdue:
+            self._require_approver(case, actor)
+        self._step(case, Revocation(case.position), actor, reason if case.readable else None)
 
     def conclude(self, case: Case, error: str | None, result: Any = None) -> None:
         redemption = case.last(Redemption)
         if redemption is None or case.last(Outcome):
             raise ConflictError("the intent is not being carried out")
         outcome = Outcome(case.position, error is None, redemption.body.resources, error)
-        self._step(case, outcome, case.actor, result if result is not None and case.call() else None)
+        self._step(case, outcome, case.actor, result if result is not None and case.readable else None)
 
     def perform(self, case: Case, inputs: Inputs, work: Callable[[Case], T]) -> T | None:
         """Carry out one of Cenotaph's own operations, in the transaction that redeems its contract."""

@@ -56,7 +56,7 @@ def check_contract(
     except jwt.PyJWTError:
         raise ContractError("the contract is altered, or is not signed with this log's current key") from None
     intent, call = UUID(claims["jti"]), Call.of(action, resources, arguments or {})
-    if not hmac.compare_digest(call_digest(bytes.fromhex(claims["key"]), call).hex(), claims["digest"]):
+    if not hmac.compare_digest(call_digest(bytes.fromhex(claims["key"]), call.encode()).hex(), claims["digest"]):
         raise ContractError("the contract is for another action, other resources or other arguments", intent)
     return intent
 

@@ -10,8 +10,8 @@ from uuid import UUID
 from cenotaph.audit.notary import Notary
 from cenotaph.errors import ConflictError, NotFoundError, UnavailableError
 from cenotaph.governance import context
-from cenotaph.governance.deciding import FORGET, WORDS, Inputs
-from cenotaph.governance.declarations import OWN
+from cenotaph.governance.deciding import WORDS, Inputs
+from cenotaph.governance.declarations import FORGET, OWN
 from cenotaph.governance.gate import Gate
 from cenotaph.governance.intents import Call, Case, Request, reason_text
 from cenotaph.governance.journal import Journal
@@ -93,7 +93,16 @@ class Eraser:
         )
 
     def finish(self) -> list[int]:
-        """Finish the open erasures, and cover them with a checkpoint."""
+        """Finish the erasures that are open, or were approved and never begun."""
+        finished = self._complete()
+        for case, status in self._gate.unfinished():
+            if (case.body.action, status) == (FORGET, "approved"):
+                done = self._forget_approved(case.position)
+                finished += [done.position] if done and done.position and done.status == "completed" else []
+        return finished
+
+    def _complete(self) -> list[int]:
+        """Carry out the open tombstones, and cover them with a checkpoint."""
         finished = self._remover.finish_all()
         self._ledger.witness(self._notary.checkpoint())
         return finished
@@ -102,9 +111,17 @@ class Eraser:
         request = _request(FORGET, subject, reason, actor)
         return self._forget(request.subjects[0], lambda each, inputs: each.propose(request, inputs), dry_run=dry_run)
 
-    def _forget_approved(self, intent: int) -> None:
-        if subject := self._subject_of(intent):
-            self._forget(subject, lambda each, _: Case.at(each.journal, intent), dry_run=False)
+    def _forget_approved(self, intent: int) -> Erasure | None:
+        subject = self._subject_of(intent)
+        done = self._forget(subject, lambda each, _: Case.at(each.journal, intent), dry_run=False) if subject else None
+        self._close(intent)
+        return done
+
+    def _close(self, intent: int) -> None:
+        """An approved intent whose subject can no longer be read is denied, and does not stay open."""
+        case, now = self._gate.find(intent)
+        if not case.readable and case.status(now) == "approved":
+            self._gate.run(lambda each: each.settle(Case.at(each.journal, intent), Inputs()))
 
     def _subject_of(self, intent: int) -> str | None:
         return next((name for name in self._gate.describe(intent).subjects if isinstance(name, str)), None)
@@ -120,7 +137,7 @@ class Eraser:
                 if not view.forgotten([subject]):
                     return Erasure("unknown_subject")
                 if not dry_run:
-                    self.finish()
+                    self._complete()
                 return Erasure("already_erased")
             survey = Survey(subject, entry)
             survey.update(view, size)
@@ -148,7 +165,7 @@ class Eraser:
 
     def _carry_out(self, tombstone: Record) -> Erasure:
         try:
-            self.finish()
+            self._complete()
         except UnavailableError as error:
             raise type(error)(
                 f"{error}. The tombstone is recorded, so nobody can read the subject: forget them again to finish"
@@ -175,23 +192,26 @@ class Eraser:
 
     def _readmit_approved(self, intent: int) -> None:
         if subject := self._subject_of(intent):
-            self._readmit(subject, lambda each: Case.at(each.journal, intent))
+            self._readmit(subject, lambda each: Case.at(each.journal, intent), approved=True)
+        self._close(intent)
 
-    def _readmit(self, subject: str, find: Callable[[Protocol], Case]) -> int:
+    def _readmit(self, subject: str, find: Callable[[Protocol], Case], *, approved: bool = False) -> int:
         """Return the intent's position."""
         view = self._log.view()
         marker = names.marker(view.tag("subject", subject))
         if _tombstone(view, view.entry("subject", subject)):
-            self.finish()
+            self._complete()
 
         def admit(protocol: Protocol, case: Case) -> bool:
-            protocol.journal.add(Readmission(case.body.subjects[0]), actor=case.actor, cause=case.record)
-            protocol.journal.batch.chain.writes.markers_removed.append(marker)
+            # Two people may each have asked for it.
+            if protocol.journal.view.forgotten([subject]):
+                protocol.journal.add(Readmission(case.body.subjects[0]), actor=case.actor, cause=case.record)
+                protocol.journal.batch.chain.writes.markers_removed.append(marker)
             return True
 
         def ask(protocol: Protocol) -> tuple[int, bool | None]:
             view = protocol.journal.view
-            if not view.forgotten([subject]):
+            if not (approved or view.forgotten([subject])):
                 raise NotFoundError("nobody with that identifier has been forgotten")
             if _tombstone(view, view.entry("subject", subject)):
                 raise ConflictError("their erasure is still waiting for a read model: see `cenotaph erasures`")
@@ -211,9 +231,8 @@ def _tombstone(view: View, entry: Entry | None) -> Record | None:
     return next((marked.record for marked in view.state.about([topic])[topic]), None)
 
 
-def _held(journal: Journal, subjects: set[int]) -> tuple[int, ...]:
-    holds = context.holds(journal, Topic.HOLD_ON.of()) if subjects else []
-    return tuple(sorted(subjects & {hold.body.target for hold in holds}))
+def _held(journal: Journal, targets: set[int]) -> tuple[int, ...]:
+    return tuple(sorted(target for target in targets if context.held(journal, target)))
 
 
 def _bury(survey: Survey, batch: Batch, case: Case) -> Record:

@@ -137,12 +137,15 @@ class Hold(Body, frozen=True):
     kind: ClassVar[str] = "$hold"
     on: Literal["subject", "resource"]
     target: Number
+    in_force: Number
+    """How many holds are on the target from here on."""
 
 
 class Release(Body, frozen=True):
     kind: ClassVar[str] = "$release"
     hold: Number
     target: Number
+    in_force: Number
 
 
 class Facts(Body, frozen=True):
@@ -157,6 +160,15 @@ class Facts(Body, frozen=True):
     linked: tuple[Number, ...] = ()
     unlinked: tuple[Number, ...] = ()
     """How `depends_on` differs from the resource's facts before."""
+
+
+class Dependants(Body, frozen=True):
+    """All that now depend on a resource, so that the links before this record need not be read."""
+
+    kind: ClassVar[str] = "$dependants"
+    stream: ClassVar[int] = PLAIN_CONTROL
+    resource: Number
+    dependants: tuple[Number, ...] = ()
 
 
 class Intent(Body, frozen=True):
@@ -192,6 +204,8 @@ class Decision(Step, frozen=True):
     expires: Number = 0
     call: bytes = b""
     """An escalation repeats its intent's digest, by which the same call finds it again."""
+    rivals: tuple[Number, ...] = ()
+    """The intents that an escalation asks approvers to overrule."""
 
 
 class Approval(Step, frozen=True):
@@ -239,7 +253,7 @@ KINDS: dict[str, type[Body]] = {
     body.kind: body
     for group in (
         (Genesis, Signers, KeyAdded, Named, Removal, Completion, Readmission, Restore),
-        (Activation, Registration, Hold, Release, Facts),
+        (Activation, Registration, Hold, Release, Facts, Dependants),
         (Intent, Decision, Approval, Contract, Redemption, Revocation, Outcome),
     )
     for body in group

@@ -34,9 +34,11 @@ class Topic(bytes, Enum):
     ESCALATED_CALL = b"e"
     CONTRACT_ON = b"g"
     TALLY = b"t"
+    INTENT_ON = b"r"
+    RESTORED = b"z"
 
     def of(self, *targets: bytes | int | str) -> bytes:
-        topic: bytes = self.value
+        topic: bytes = self._value_
         for each in targets:
             topic += each.to_bytes(8) if isinstance(each, int) else each.encode() if isinstance(each, str) else each
         return topic
@@ -64,7 +66,7 @@ def topics(layout: Layout, body: Body | None = None) -> set[bytes]:
         case Completion():
             found.add(Topic.COMPLETED.of(body.removal))
         case Restore():
-            found |= {Topic.KEY_LOST.of(key) for key in body.lost}
+            found |= {Topic.RESTORED.of(), *(Topic.KEY_LOST.of(key) for key in body.lost)}
         case Body():
             found.update(_governed(layout.actor, body))
     return found
@@ -74,25 +76,32 @@ def _governed(actor: int, body: Body) -> Iterator[bytes]:
     if isinstance(body, control.Step):
         yield Topic.STEP_OF.of(body.intent)
     match body:
-        case control.Activation():
-            yield Topic.POLICIES.of()
-        case control.Registration():
-            yield Topic.ACTOR.of(body.subject)
-        case control.Hold() | control.Release():
-            yield from (Topic.HOLD_ON.of(), Topic.HOLD_ON.of(body.target))
-        case control.Facts():
-            yield from (Topic.FACTS_OF.of(body.resource), Topic.CHANGE_OF.of(body.resource))
-            yield from map(Topic.DEPENDANTS_OF.of, (*body.linked, *body.unlinked))
+        case control.Intent():
+            yield from map(Topic.INTENT_ON.of, body.resources)
         case control.Decision(verdict="escalate"):
             yield from (Topic.ESCALATED_CALL.of(), Topic.ESCALATED_CALL.of(actor, body.call))
         case control.Contract():
             yield Topic.TALLY.of(actor, body.action)
             yield from map(Topic.CONTRACT_ON.of, body.resources)
-        case control.Redemption():
-            yield from map(Topic.CHANGE_OF.of, body.resources)
-            yield from (Topic.CHANGE_BY.of(resource, actor) for resource in body.resources)
-        case control.Outcome():
-            yield from map(Topic.CHANGE_OF.of, body.resources)
+        case control.Redemption() | control.Outcome():
+            yield from _changes(actor, body.resources)
+        case control.Facts():
+            yield Topic.FACTS_OF.of(body.resource)
+            yield from _changes(actor, (body.resource,))
+            yield from map(Topic.DEPENDANTS_OF.of, (*body.linked, *body.unlinked))
+        case control.Dependants():
+            yield Topic.DEPENDANTS_OF.of(body.resource)
+        case control.Activation():
+            yield Topic.POLICIES.of()
+        case control.Registration():
+            yield from (Topic.ACTOR.of(), Topic.ACTOR.of(body.subject))
+        case control.Hold() | control.Release():
+            yield from (Topic.HOLD_ON.of(), Topic.HOLD_ON.of(body.target))
+
+
+def _changes(actor: int, resources: tuple[int, ...]) -> Iterator[bytes]:
+    for resource in resources:
+        yield from (Topic.CHANGE_OF.of(resource), Topic.CHANGE_BY.of(resource, actor))
 
 
 def lookup_of(body: Body | None) -> bytes | None:
