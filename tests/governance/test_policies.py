@@ -76,6 +76,7 @@ unless { principal.roles.contains("admin") };"""
         ('@id("a") forbid (principal, action == Action::"cenotaph.activate", resource);', "embedded"),
         ('@id("a") forbid (principal, action == Action::"cenotaph.approve", resource);', "four-eyes"),
         (ADMINS, "embedded"),
+        ("", None),
     ],
 )
 def test_a_set_that_could_never_be_replaced_is_not_put_in_force(local_site, policies, cedar, extends):
@@ -83,6 +84,14 @@ def test_a_set_that_could_never_be_replaced_is_not_put_in_force(local_site, poli
         local_site.create(policies=policies(cedar, extends=extends))
     with pytest.raises(InputError, match="never be replaced"):
         local_site.create().governance.activate(policies(cedar, extends=extends), actor="admin")
+
+
+def test_simulating_a_set_with_no_policies_denies_everything(governance, policies):
+    allowed = ask(governance, "update")
+
+    [difference] = governance.simulate(policies(extends=None)).differences
+
+    assert (difference.intent, difference.now) == (allowed.id, "deny")
 
 
 def test_the_people_that_a_set_needs_are_registered_first_and_stay(governance, policies):

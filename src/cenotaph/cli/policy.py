@@ -38,7 +38,9 @@ def check(where: str, schema: bool) -> None:
     from cenotaph.governance.policy import load_policies
 
     found = load_policies(where)
-    for line in found.schema.splitlines() if schema else [f"OK: {len(found)} policies, digest {found.digest.hex()}."]:
+    for line in (
+        found.schema.splitlines() if schema else [f"OK: {len(found.ids)} policies, digest {found.digest.hex()}."]
+    ):
         say(line)
 
 

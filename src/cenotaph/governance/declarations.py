@@ -97,7 +97,8 @@ def _record(shape: Shape, *, optional: bool = False) -> str:
             fields.append(f"{json.dumps(name)}{'?' * (optional or kind.endswith('?'))}: {kind.rstrip('?')}")
         else:
             raise InputError(
-                f"the type of {name} must be String, Long, Bool, decimal or a Set<> of one, with ? if optional"
+                f"the type of {name} must be String, Long, Bool, decimal or a Set<> of one, with ? if optional, "
+                f"and is {kind!r}"
             )
     return f"{{ {', '.join(fields)} }}"
 

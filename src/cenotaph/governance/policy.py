@@ -77,8 +77,9 @@ class PolicySet:
             raise InputError(f"the policy {name} reads context.now, and an append is judged without it")
         self._policies[name] = policy
 
-    def __len__(self) -> int:
-        return len(self._policies)
+    @property
+    def ids(self) -> list[str]:
+        return list(self._policies)
 
     def reason(self, policy: str) -> str:
         notes = self._policies[policy]["annotations"] if policy in self._policies else {}
