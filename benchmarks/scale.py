@@ -67,7 +67,10 @@ def measure(folder, url, size):
     yield "Open, and read one stream", latency(lambda n: first_read(20 + n))
     with Store.open(home) as store:
         yield "`read_all()`", rate(lambda: deque(store.read_all(), 0))
-        yield "`read_all(subject=)`, 100 events", latency(lambda n: deque(store.read_all(subject=f"person-{30 + n}"), 0))
+        yield (
+            "`read_all(subject=)`, 100 events",
+            latency(lambda n: deque(store.read_all(subject=f"person-{30 + n}"), 0)),
+        )
         yield "`forget()`, 100 events", latency(lambda n: store.forget(f"person-{10 + n}", reason="asked"))
         yield "`verify()`", rate(store.verify)
         note = NewEvent("Noted", 1, subject=None)

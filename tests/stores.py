@@ -4,6 +4,7 @@ import json
 import sqlite3
 import subprocess
 import sys
+import time
 from contextlib import closing
 
 import psycopg
@@ -108,3 +109,11 @@ def local_site(tmp_path):
     """For what does not depend on the database."""
     with closing(Site(tmp_path)) as made:
         yield made
+
+
+@pytest.fixture
+def later(monkeypatch):
+    """Move the clock that the log records on."""
+    real, ahead = time.time_ns, [0]
+    monkeypatch.setattr(time, "time_ns", lambda: real() + sum(ahead) * 10**9)
+    return ahead.append

@@ -39,12 +39,13 @@ if TYPE_CHECKING:
     from cenotaph.importers import Imported, import_file
     from cenotaph.keys.settings import VaultSettings
     from cenotaph.keys.vault_identity import VaultIdentity
-    from cenotaph.log.events import Appended, Erased, Event, Lost, NewEvent, StreamInfo, Unreadable
+    from cenotaph.log.events import Appended, Erased, Event, Lost, NewEvent, Restricted, StreamInfo, Unreadable
     from cenotaph.log.feed import Tombstone
     from cenotaph.log.subscription import Subscription
-    from cenotaph.privacy.forgetting import Erasure
     from cenotaph.privacy.recovery import Reconciliation
+    from cenotaph.privacy.tombstones import Erasure
     from cenotaph.projections.base import Fold, ReadModel
+    from cenotaph.proofs.control import Rule
     from cenotaph.proofs.notes import Checkpoint, VerifierKey
     from cenotaph.schema.fields import About, NotPersonal, Personal, SubjectId
     from cenotaph.schema.models import EventModel
@@ -91,6 +92,8 @@ __all__ = [
     "Registry",
     "Report",
     "RestoredError",
+    "Restricted",
+    "Rule",
     "SchemaError",
     "StaleStreamError",
     "Status",
@@ -131,12 +134,13 @@ _LAZY = {
     "importers": "Imported import_file",
     "keys.settings": "VaultSettings",
     "keys.vault_identity": "VaultIdentity",
-    "log.events": "Appended Erased Event Lost NewEvent StreamInfo Unreadable",
+    "log.events": "Appended Erased Event Lost NewEvent Restricted StreamInfo Unreadable",
     "log.feed": "Tombstone",
     "log.subscription": "Subscription",
-    "privacy.forgetting": "Erasure",
     "privacy.recovery": "Reconciliation",
+    "privacy.tombstones": "Erasure",
     "projections.base": "Fold ReadModel",
+    "proofs.control": "Rule",
     "proofs.notes": "Checkpoint VerifierKey",
     "schema.fields": "About NotPersonal Personal SubjectId",
     "schema.models": "EventModel",

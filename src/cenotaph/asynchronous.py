@@ -8,7 +8,7 @@ from cenotaph.log.asynchronous import Stepper
 from cenotaph.log.events import Appended, Event, NewEvent
 from cenotaph.log.feed import counterpart
 from cenotaph.log.subscription import Subscription
-from cenotaph.privacy.forgetting import Erasure
+from cenotaph.privacy.tombstones import Erasure
 from cenotaph.store import Filters, Store, Topics
 
 

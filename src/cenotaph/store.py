@@ -30,9 +30,10 @@ from cenotaph.log.log import Log
 from cenotaph.log.selection import Query, stream_number
 from cenotaph.log.subscription import Subscription
 from cenotaph.privacy import backups, recovery
-from cenotaph.privacy.forgetting import Erasure
+from cenotaph.privacy.desk import Desk
 from cenotaph.privacy.ledger import Ledger
 from cenotaph.privacy.recovery import Reconciliation
+from cenotaph.privacy.tombstones import Erasure
 from cenotaph.projections.base import Projection
 from cenotaph.projections.manager import Projections
 from cenotaph.proofs.notes import Checkpoint, VerifierKey
@@ -167,7 +168,8 @@ class Store:
     def add_tenant(self, policies: str | Path = "embedded") -> None:
         """Make this store's tenant, if it does not exist, with this policy set in force from the start."""
         self._first_policies = load_policies(policies)
-        self.wiring(create=True)
+        # A tenant whose making was interrupted has no set yet.
+        self.wiring(create=True).gate.run(lambda _: None, self._first_policies)
 
     def _wire(self, *, create: bool = False) -> Tenant:
         number = schema.tenants(self._database).get(self.tenant)
@@ -293,11 +295,29 @@ class Store:
     def governance(self) -> "Governance":
         return self.wiring().governance
 
+    @property
+    def privacy(self) -> Desk:
+        return self.wiring().desk
+
     # Forgetting
 
-    def forget(self, subject: str, *, reason: str, actor: str | None = None, dry_run: bool = False) -> Erasure:
-        """Erase everything sealed under a subject, for good. If this is interrupted, call it again."""
-        return self.wiring().eraser.forget(subject, reason, actor, dry_run=dry_run)
+    def forget(
+        self,
+        subject: str,
+        *,
+        reason: str,
+        actor: str | None = None,
+        purposes: Sequence[str] = (),
+        mentions: Sequence[str] = (),
+        dry_run: bool = False,
+    ) -> Erasure:
+        """Erase a person, under all their identifiers, for good. If this is interrupted, call it again.
+
+        `purposes` limits it to the data kept for those. `mentions` are texts to redact in other people's events.
+        """
+        return self.wiring().eraser.forget(
+            subject, reason, actor, purposes=purposes, mentions=mentions, dry_run=dry_run
+        )
 
     def readmit(self, subject: str, *, reason: str, actor: str | None = None) -> None:
         """Accept new events about a forgotten identifier. What was erased stays erased.
@@ -308,10 +328,10 @@ class Store:
         self.wiring().eraser.readmit(subject, reason, actor)
 
     def erasures(self) -> list[Erasure]:
-        return self.wiring().eraser.erasures()
+        return self.wiring().tombstones.all()
 
     def finish_erasures(self) -> list[int]:
-        """Finish the erasures that were interrupted, and return their positions."""
+        """Finish the erasures that were interrupted or that nothing holds up any longer, and return their positions."""
         return self.wiring().eraser.finish()
 
     def certificate(self, erasure: int) -> Certificate:
@@ -385,6 +405,19 @@ class Store:
 
     def status(self) -> Status:
         return gather(self.wiring().log, self._home)
+
+    def rotate_keys(self, *, actor: str | None = None, passphrase: str | None = None) -> None:
+        """Give the tenant a new key, and a local key store a new master key. No record is rewritten.
+
+        `passphrase` is a new one for the local key store, or empty for none. By default it stays as it is.
+        """
+        local = self._keys if isinstance(self._keys, LocalKeys) else None
+        if passphrase is not None and local is None:
+            raise InputError("a passphrase is for local keys")
+        self.wiring().rotate_key(actor)
+        if local:
+            kept = self._home.passphrase() if passphrase is None and local.protected() else None
+            local.rotate(passphrase or kept)
 
     def backup(self, *, log: str | Path | None = None, keys: str | Path | None = None) -> None:
         """Copy the log, the keys or both, for all tenants, to new files in different folders."""

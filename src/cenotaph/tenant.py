@@ -10,19 +10,27 @@ from cenotaph.application import Application
 from cenotaph.audit.notary import Notary
 from cenotaph.errors import AccessDeniedError, CenotaphError, RestoredError
 from cenotaph.governance.boundary import Boundary
+from cenotaph.governance.declarations import OWN
 from cenotaph.governance.gate import Gate
+from cenotaph.governance.intents import Case
+from cenotaph.governance.protocol import Protocol
 from cenotaph.home import Home
 from cenotaph.log import names
 from cenotaph.log.batch import Batch
 from cenotaph.log.feed import Feed
+from cenotaph.log.genesis import TENANT_PURPOSE
 from cenotaph.log.log import Log
 from cenotaph.log.writer import Writer
+from cenotaph.privacy import people
+from cenotaph.privacy.desk import Desk
 from cenotaph.privacy.forgetting import Eraser
 from cenotaph.privacy.ledger import Ledger
 from cenotaph.privacy.recovery import Reconciler, require_current
 from cenotaph.privacy.removing import Remover
+from cenotaph.privacy.tombstones import Tombstones
 from cenotaph.projections.manager import Projections
-from cenotaph.proofs.control import Signer, Signers
+from cenotaph.proofs.control import KeyAdded, Rotation, Signer, Signers
+from cenotaph.proofs.keyid import Scope
 
 if TYPE_CHECKING:
     from cenotaph.governance.front import Governance
@@ -46,7 +54,11 @@ class Tenant:
         remover = Remover(
             log, self.writer, self.ledger, self.projections, None if days is None else timedelta(days=days)
         )
-        self.eraser = Eraser(self.gate, remover, self.notary, self.ledger)
+        self.tombstones = Tombstones(self.gate, remover, self.notary, self.ledger)
+        self.eraser = Eraser(self.tombstones)
+        # Made now, since it is what carries out the operations that an approver grants.
+        self.desk = Desk(self.tombstones, self.eraser, lambda: self.feed)
+        self._rotate = self.gate.offer(f"{OWN}rotate", self._add_tenant_key)
         self.reconciler = Reconciler(log, self.writer, remover, self.notary, self.ledger)
         self._interval = settings.checkpoint_seconds
         self._stopping = threading.Event()
@@ -99,9 +111,18 @@ class Tenant:
     def _finish_erasures(self) -> None:
         try:
             if self.log.state().pending_removals():
-                self.eraser.finish()
+                self.tombstones.finish()
         except AccessDeniedError:
             logger.info("an erasure is open, and this process may not finish it")
+
+    def rotate_key(self, actor: str | None) -> None:
+        self._rotate(people.asking("rotate", actor))
+
+    def _add_tenant_key(self, protocol: Protocol, case: Case) -> None:
+        [key] = self.log.secrets.create(Scope.TENANT, 1)
+        protocol.journal.add(KeyAdded(key, 0, TENANT_PURPOSE))
+        # This one is signed, so every writer drops the key that it has cached.
+        protocol.journal.add(Rotation(key), actor=case.actor, cause=case.record)
 
     def rotate_signers(self, actor: str | None) -> None:
         keys, tenant = self.log.keys, self.log.tenant

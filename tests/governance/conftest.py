@@ -1,5 +1,4 @@
 import itertools
-import time
 
 import pytest
 
@@ -22,11 +21,3 @@ def policies(tmp_path):
         return folder
 
     return write
-
-
-@pytest.fixture
-def later(monkeypatch):
-    """Move the clock that the log records on."""
-    real, ahead = time.time_ns, [0]
-    monkeypatch.setattr(time, "time_ns", lambda: real() + sum(ahead) * 10**9)
-    return ahead.append

@@ -106,24 +106,24 @@ def test_a_hold_stops_a_forget_whatever_the_policies_say(site, store, policies):
     store.append("chat", said(["marta", "tomas"]))
     [placed] = site.json("hold", "place", "tomas", "--reason", "claim 14")
 
-    assert [
-        store.forget(name, reason="asked", dry_run=dry).status for name in ("tomas", "marta") for dry in (True, False)
-    ] == ["held"] * 4
+    assert store.forget("tomas", reason="asked", dry_run=True).kept == 1
+    assert [store.forget(name, reason="asked").status for name in ("tomas", "marta")] == ["held"] * 2
     site.cli("forget", "tomas", "--reason", "asked", "--yes", code=3)
-    assert not next(store.read("chat")).erased
+    assert sum(each.events for each in store.erasures()) == 0
     assert [(each["name"], each["reason"]) for each in site.json("hold", "list")] == [("tomas", "claim 14")]
     site.cli("hold", "place", "thomas", "--reason", "misspelt", code=5)
 
     site.cli("hold", "release", placed["hold"], "--reason", "settled")
-    assert store.forget("marta", reason="asked").status == "completed"
+    assert next(store.read("chat")).erased
 
 
 def test_a_hold_placed_while_a_forget_awaits_approval_stops_it(shared):
     asked = shared.forget("marta", reason="asked", actor="olga")
     shared.governance.place_hold("marta", reason="claim", actor="counsel")
 
-    assert shared.governance.grant(asked.intent, by="sam", reason="ok").status == "denied"
-    assert not next(shared.read("chat")).erased
+    shared.governance.grant(asked.intent, by="sam", reason="ok")
+
+    assert [(each.status, each.events, each.kept) for each in shared.erasures()] == [("held", 0, 1)]
 
 
 def test_an_erasure_takes_intents_facts_and_telling_names_and_a_replay_says_which(site, store, governance):
@@ -150,23 +150,25 @@ def test_an_erasure_takes_intents_facts_and_telling_names_and_a_replay_says_whic
     assert ask(governance, "inspect", "profile").status == "allowed"
 
 
-def test_a_resource_named_after_someone_goes_from_every_intent_unless_it_is_held(site, store, governance):
+@pytest.mark.parametrize("held", [None, {"subject": "tomas"}], ids=["resource", "asker"])
+def test_a_resource_named_after_someone_goes_from_every_intent_unless_it_is_held(site, store, governance, held):
     account = "Account-marta@example.org"
     governance.declare("api", subject=None, depends_on=[account])
     governance.declare(account, subject="marta@example.org")
     theirs, unrelated = ask(governance, "inspect", account, subject="tomas"), ask(governance, "inspect", "api")
 
-    for target in {"resource": account}, {"subject": "tomas"}:
-        hold = governance.place_hold(**target, reason="claim", actor="counsel")
-        assert store.forget("marta@example.org", reason="asked").status == "held"
-        governance.release_hold(hold, reason="settled", actor="counsel")
-    assert store.forget("marta@example.org", reason="asked").status == "completed"
+    hold = governance.place_hold(**(held or {"resource": account}), reason="claim", actor="counsel")
+    assert store.forget("marta@example.org", reason="asked").status == "held"
+    assert governance.explain(theirs.id).resources == (account,) or not held
+    assert ask(governance, "update", account).status == "denied" or held
+    governance.release_hold(hold, reason="settled", actor="counsel")
+    assert store.forget("marta@example.org", reason="asked").status == "already_erased"
 
     for intent in store.read_all(type="$intent", control=True):
         assert "marta" not in json.dumps(site.json("explain", intent.id))
     found = governance.replay()
     assert (theirs.id in found.erased, unrelated.id in found.erased, found.differences) == (True, False, [])
-    assert store.verify(deep=True).erasures == 1
+    assert store.verify(deep=True).erasures == 2
 
 
 def test_a_lost_key_is_not_reported_as_erased(local_site):
@@ -234,12 +236,21 @@ def test_what_two_people_asked_for_is_done_once(shared):
 
     first, second = (governance.place_hold("marta", reason="claim", actor="olga") for _ in range(2))
     assert twice(partial(governance.release_hold, first)) == ["succeeded"] * 2
-    assert shared.forget("marta", reason="asked", actor="olga").status == "held"
+    assert [each.position for each in governance.holds()] == [second]
     twice(partial(governance.release_hold, second))
     governance.grant(shared.forget("marta", reason="asked", actor="olga").intent, by="sam", reason="ok")
 
     assert twice(partial(shared.readmit, "marta")) == ["succeeded"] * 2
     assert len(list(shared.read_all(type="$readmit", control=True))) == 1
+
+
+def test_a_readmission_that_is_only_asked_for_lets_nobody_in(shared):
+    shared.governance.grant(shared.forget("marta", reason="asked", actor="olga").intent, by="sam", reason="ok")
+    for _ in range(2):
+        pending(partial(shared.readmit, "marta", reason="back", actor="marta"))
+
+    with pytest.raises(SubjectErasedError):
+        shared.append("chat", [NewEvent("Said", 1, subject=None, actor="marta")])
 
 
 def test_an_approver_is_shown_what_an_operation_would_do(site, shared):

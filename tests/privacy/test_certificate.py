@@ -94,7 +94,7 @@ def test_the_page_names_who_asked_and_the_subject_only_on_request(site, store, t
     site.cli("certificate", erasure, "--out", file)
 
     page = file.read_text()
-    for expected in "Officer Jones", "2 events", "has not stated when backups expire", "Exports, recipients":
+    for expected in "Officer Jones", "2 events", "has not stated when backups expire", "Exports", "Recipients":
         assert expected in page
     assert str(store.checkpoint()) in html.unescape(page)
     for absent in ADA, "telephone", "gdpr", "anonymis", "everywhere":

@@ -26,7 +26,7 @@ class Texts(Fold):
 
     def apply(self, state, event):
         applied.append(event.position)
-        return [*state, event.data if event.erased else event.data["text"]]
+        return [*state, event.data["text"] if event.readable else event.data]
 
 
 class Notes(ReadModel):
@@ -35,7 +35,7 @@ class Notes(ReadModel):
     tables = tables
 
     def apply(self, db, event):
-        if not event.erased:
+        if event.readable:
             db.execute(
                 notes.insert().values(position=event.position, who=event.subject_numbers[0], text=event.data["text"])
             )

@@ -205,6 +205,9 @@ def marks(it):
     if it.type == "$removal":
         topics += [b"x" + key for key in listed(it, "keys")] + [b"n" + each for each in listed(it, "lookups")]
         topics += [b"p" + b64decode(record) for record, _ in it.body.get("parts", [])]
+        topics += [b"F" + each for key in listed(it, "frozen") for each in (b"", key)]
+        topics += [b"w" + key for key in listed(it, "revised")]
+        topics += [b"P" + b64decode(record) for record, _, _ in it.body.get("replaced", [])]
     if it.type == "$completion":
         topics += [b"c" + it.body["removal"].to_bytes(8)]
     if it.type == "$restore":
@@ -239,6 +242,13 @@ def governance_marks(it):
             "$contract": lambda: [b"t" + actor + body["action"].encode(), *each(b"g", "resources")],
             "$redemption": lambda: changes("resources"),
             "$outcome": lambda: changes("resources"),
+            "$link": lambda: each(b"j", "subjects"),
+            "$restriction": lambda: each(b"b", "subjects"),
+            "$retention": lambda: [b"m"],
+            "$request": lambda: [b"q"],
+            "$answer": lambda: each(b"q", "request"),
+            "$recipient": lambda: [b"R"],
+            "$receipt": lambda: each(b"A", "removal"),
         }.get(it.type, list)()
     )
 
@@ -317,13 +327,19 @@ def check_proof(text, verifier_key):
     return record
 
 
+def microseconds(text):
+    return text and (datetime.fromisoformat(text) - datetime(1970, 1, 1, tzinfo=UTC)) // timedelta(0, 0, 1)
+
+
 def check_certificate(text, verifier_key):
     it = json.loads(text)
     trust = Trust([parse(b64decode(leaf)) for leaf in it["trust"]])
-    *requests, removal, completion = records = [parse(b64decode(each["leaf"])) for each in it["records"]]
+    records = [parse(b64decode(each["leaf"])) for each in it["records"]]
+    receipts = [record for record in records if record.type == "$receipt"]
+    *requests, removal, completion = records[: len(records) - len(receipts)]
     for record, each in zip(records, it["records"], strict=True):
         check_included(trust, it["checkpoint"], verifier_key, record, each["path"])
-    for record, kind in (removal, "$removal"), (completion, "$completion"):
+    for record, kind in (removal, "$removal"), (completion, "$completion"), *((each, "$receipt") for each in receipts):
         require(record.type == kind, "kind")
         trust.check_signed(record)
     require(it["format"] == "cenotaph-certificate/1" and completion.body["removal"] == removal.position, "completion")
@@ -336,14 +352,21 @@ def check_certificate(text, verifier_key):
     }
     stated, absent = dict(it["statement"]), len(listed(completion, "absent"))
     for name in [name for name in times if stated[name]]:
-        stated[name] = (datetime.fromisoformat(stated[name]) - datetime(1970, 1, 1, tzinfo=UTC)) // timedelta(0, 0, 1)
+        stated[name] = microseconds(stated[name])
+    require(all(each.body["removal"] == removal.position for each in receipts), "receipt")
+    told = {each.body["recipient"]: each.time for each in reversed(receipts)}
+    stated["recipients"] = [(each["name"], microseconds(each["acknowledged_at"])) for each in stated["recipients"]]
     expected = times | {
         "log": trust.name,
         "tenant": trust.genesis.body["tenant"],
         "erasure": removal.position,
         "requested_by": removal.actor or None,
         "cause": removal.body["cause"],
-        "subjects": removal.body.get("subjects", []),
+        "subjects": removal.body.get("subjects") or removal.body.get("about", []),
+        "purposes": removal.body.get("purposes", []),
+        "exports": removal.body.get("exports", 0),
+        "recipients": [(name, told.get(name)) for name in removal.body.get("recipients", [])],
+        "read_models": completion.body.get("read_models", []),
         "events": removal.body["events"],
         "approved_by": removal.body.get("approvers", []),
         "kept_by_holds": removal.body.get("kept", 0),

@@ -5,12 +5,14 @@ import re
 import subprocess
 import sys
 from base64 import b64decode, b64encode
+from datetime import date
 
 import pytest
 
-from cenotaph import check_evidence
+from cenotaph import Rule, check_evidence
 from cenotaph.log import names, payload, sealing
 from cenotaph.proofs import control
+from tests.anchors import Reply, Server
 from tests.audit.logs import ADA, BOB, EVE, PURGED, Intruder, configure, say
 from tests.audit.restores import by_command
 from tests.governance.asking import ask, redeem
@@ -96,7 +98,21 @@ def lived(site):
     )
     governance.revoke(ask(governance, "update", "db").id, by="officer", reason="no")
     redeem(governance, governance.grant(ask(governance, "unheard-of", "api").id, by="officer", reason="yes")).finish()
-    store.forget(ADA, reason="asked", actor="officer")
+    privacy, why = store.privacy, {"reason": "asked", "actor": "officer"}
+    privacy.subjects.link(EVE, "c-17", **why)
+    privacy.retention.set([Rule(purpose="billing", minimum_days=365)], **why)
+    site.cli("requests", "complete", privacy.requests.open("access", EVE, actor="officer").number)
+    site.cli("rotate-keys")
+    say(store, "ines", stream="hers")
+    privacy.subjects.restrict("ines", **why)
+    privacy.subjects.unrestrict("ines", **why)
+    privacy.correct(next(store.read("hers")).position, {"text": "right"}, purge=True, **why)
+    governance.place_hold(stream="hers", review=date(2030, 1, 1), **why)
+    store.forget("ines", **why)
+    with Server(lambda *_: Reply(204, b"")) as crm:
+        site.cli("recipients", "add", "crm", "--url", crm.url)
+        store.forget(ADA, **why)
+    site.cli("recipients", "remove", "crm")
     store.readmit(ADA, reason="came back")
     say(store, "zoe")
     put_back = by_command(site, "monday")
@@ -118,10 +134,15 @@ def test_the_independent_verifier_accepts_a_real_store_and_its_evidence(site, li
         for position in 1, 64, 129, len(records):
             assert independent.check_proof(str(store.prove(position)), key).hash == records[position - 1].hash
         certificates = [store.certificate(erasure.position).to_json() for erasure in store.erasures()]
-        assert [independent.check_certificate(text, key)["cause"] for text in certificates] == ["forget", "restore"]
+        assert [independent.check_certificate(text, key)["cause"] for text in certificates] == [
+            "correction",
+            "forget",
+            "forget",
+            "restore",
+        ]
     ledger = next(site.home.glob("ledger/*/default"))
     entries = {path.stem: independent.check_ledger_entry(path.read_text()) for path in ledger.glob("removals/*")}
-    assert [name == tombstone.id.hex() for name, tombstone in entries.items()] == [True] * 3
+    assert [name == tombstone.id.hex() for name, tombstone in entries.items()] == [True] * len(entries) != []
 
 
 def test_the_independent_reader_opens_a_real_store_with_its_keys(site, lived):
@@ -134,7 +155,7 @@ def test_the_independent_reader_opens_a_real_store_with_its_keys(site, lived):
         record = records[position - 1]
         return independent.open_part(records[0].previous, record, 0, record.parts[0], secrets).decode()
 
-    readable = [event for event in store.read_all() if not event.erased]
+    readable = [event for event in store.read_all() if event.readable]
     assert len(readable) == 132
     for event in readable:
         assert json.loads(text(event.position)) == [event.data, *([event.metadata] if event.metadata else [])]

@@ -12,7 +12,7 @@ from cenotaph.errors import NotFoundError, VerificationError
 from cenotaph.log.events import moment
 from cenotaph.log.state import State
 from cenotaph.proofs import merkle
-from cenotaph.proofs.control import Completion, Intent, Removal
+from cenotaph.proofs.control import Completion, Intent, Receipt, Removal
 from cenotaph.proofs.fold import Topic
 from cenotaph.proofs.notes import Checkpoint, encode_base64, parse_base64
 from cenotaph.proofs.record import Record
@@ -23,6 +23,11 @@ FORMAT = "cenotaph-certificate/1"
 
 class _Strict(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     pass
+
+
+class Told(_Strict, frozen=True):
+    name: str
+    acknowledged_at: datetime | None
 
 
 class Statement(_Strict, frozen=True):
@@ -48,6 +53,12 @@ class Statement(_Strict, frozen=True):
     kept_by_holds: int
     records_read_back: int
     backups_until: datetime | None
+    purposes: tuple[str, ...]
+    """Those that it was limited to."""
+    exports: int
+    """How many exports of the subject's data had been made."""
+    recipients: tuple[Told, ...]
+    read_models: tuple[str, ...]
     out_of_reach: tuple[Literal["exports", "recipients", "backups"], ...]
 
 
@@ -60,7 +71,7 @@ class Certificate(_Strict, frozen=True):
     format: str
     statement: Statement
     records: tuple[Included, ...]
-    """The request if there was one, the tombstone and the completion."""
+    """The request if there was one, the tombstone, the completion, and recipients' acknowledgements."""
     trust: tuple[str, ...]
     checkpoint: str
 
@@ -107,6 +118,8 @@ def issue(state: State, erasure: int, checkpoint: Checkpoint) -> Certificate:
     [removal] = state.load([erasure])
     causes = records.with_ids([removal.causation] if removal.causation else []).values()
     cited = [*(record for record in causes if record.type == Intent.kind), removal, completed[0]]
+    topic = Topic.RECEIPT_OF.of(erasure)
+    cited += [marked.record for marked in state.about([topic])[topic] if marked.record.position <= checkpoint.size]
     links = [(state.previous(record), record) for record in cited]
     included = [
         Included(
@@ -122,6 +135,9 @@ def issue(state: State, erasure: int, checkpoint: Checkpoint) -> Certificate:
 
 
 def _statement(trust: Trust, links: list[tuple[bytes, Record]]) -> Statement:
+    acknowledged: dict[str, datetime] = {}
+    receipts = [(link[1], trust.check(*link)) for link in links if link[1].type == Receipt.kind]
+    links = links[: len(links) - len(receipts)]
     bodies: list[Any] = [trust.check(*link) for link in links[-2:]]
     if len(links) > 3 or [type(body) for body in bodies] != [Removal, Completion]:
         raise VerificationError("the certificate lacks its tombstone or its completion")
@@ -132,13 +148,17 @@ def _statement(trust: Trust, links: list[tuple[bytes, Record]]) -> Statement:
         raise VerificationError("the completion is that of another erasure")
     if request and (request.id != tombstone.causation or not isinstance(body_of(request), Intent)):
         raise VerificationError("the request is that of another erasure")
+    for record, receipt in receipts:
+        if not isinstance(receipt, Receipt) or receipt.removal != tombstone.position:
+            raise VerificationError("an acknowledgement is that of another erasure")
+        acknowledged.setdefault(receipt.recipient, moment(record.time))
     return Statement(
         log=trust.name,
         tenant=trust.genesis.tenant,
         erasure=tombstone.position,
         cause=removal.cause,
         request=UUID(bytes=request.id) if request else None,
-        subjects=removal.subjects,
+        subjects=removal.subjects or removal.about,
         requested_by=tombstone.shape.actor or None,
         approved_by=removal.approvers,
         requested_at=moment(request.time) if request else None,
@@ -151,5 +171,9 @@ def _statement(trust: Trust, links: list[tuple[bytes, Record]]) -> Statement:
         kept_by_holds=removal.kept,
         records_read_back=completion.checked,
         backups_until=None if completion.backups_until is None else moment(completion.backups_until),
+        purposes=removal.purposes,
+        exports=removal.exports,
+        recipients=tuple(Told(name, acknowledged.get(name)) for name in removal.recipients),
+        read_models=completion.read_models,
         out_of_reach=("exports", "recipients", "backups"),
     )

@@ -4,7 +4,20 @@ from pathlib import Path
 
 import click
 
-from cenotaph.cli import audit, consumers, demo, governance, log, operations, policy, privacy, schema
+from cenotaph.cli import (
+    audit,
+    consumers,
+    demo,
+    governance,
+    log,
+    operations,
+    policy,
+    privacy,
+    requests,
+    retention,
+    schema,
+    subjects,
+)
 from cenotaph.cli.common import Group, Place
 
 
@@ -43,6 +56,19 @@ def main(context: click.Context, home: Path, tenant: str) -> None:
     context.obj = Place(home, tenant)
 
 
-for _module in (operations, log, privacy, audit, governance, policy, schema, consumers, demo):
+for _module in (
+    operations,
+    log,
+    privacy,
+    requests,
+    subjects,
+    retention,
+    audit,
+    governance,
+    policy,
+    schema,
+    consumers,
+    demo,
+):
     for _command in _module.COMMANDS:
         main.add_command(_command)

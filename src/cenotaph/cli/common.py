@@ -3,6 +3,8 @@
 import io
 import os
 import sys
+from datetime import date
+from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -32,6 +34,16 @@ json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, 
 yes_option = click.option("--yes", "-y", is_flag=True, help="Do not ask first.")
 
 
+reason_option = click.option("--reason", required=True, metavar="TEXT", help="Why, for the record. It is sealed.")
+
+
+def day(text: str) -> date:
+    try:
+        return date.fromisoformat(text)
+    except ValueError:
+        raise ValueError("write the date as 2027-01-31") from None
+
+
 def _login() -> str | None:
     import getpass
 
@@ -57,7 +69,7 @@ class Place(NamedTuple):
     def open(self, *, read_only: bool = False) -> "Store":
         from cenotaph.store import Store
 
-        return Store.open(self.home, tenant=self.tenant, read_only=read_only, passphrase=_ask_passphrase)
+        return Store.open(self.home, tenant=self.tenant, read_only=read_only, passphrase=cache(_ask_passphrase))
 
     def open_to_write(self) -> "Store":
         store = self.open()

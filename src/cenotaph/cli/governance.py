@@ -7,22 +7,12 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from cenotaph.cli import output
-from cenotaph.cli.common import FAILED, NOT_DONE, Place, by_option, confirm, json_option, yes_option
-from cenotaph.cli.output import counted, note, say
+from cenotaph.cli.common import FAILED, NOT_DONE, Place, by_option, confirm, day, json_option, reason_option, yes_option
+from cenotaph.cli.output import counted, note, readable, say
 
 if TYPE_CHECKING:
     from cenotaph.governance.evidence import Proposal, Replay
     from cenotaph.store import Store
-
-reason_option = click.option("--reason", required=True, metavar="TEXT", help="Why, for the record.")
-
-
-def _text(value: Any) -> str | None:
-    from cenotaph.log.events import Unreadable
-
-    if isinstance(value, Unreadable):
-        return f"[{type(value).__name__.lower()}]"
-    return ", ".join(filter(None, map(_text, value))) or None if isinstance(value, tuple) else value
 
 
 def _visible(text: str) -> str:
@@ -34,21 +24,21 @@ def _summarise(store: "Store", it: "Proposal", show: Any = say) -> None:
     given = it.arguments if isinstance(it.arguments, dict) else None
     source = given.get("source") if given and it.action == "cenotaph.activate" else None
     arguments = (
-        _text(it.arguments) if given is None else output.to_json({"digest": given["digest"]} if source else given)
+        readable(it.arguments) if given is None else output.to_json({"digest": given["digest"]} if source else given)
     )
     waiting = it.status == "awaiting_approval"
     pairs = {
         "Intent": it.id,
         "Status": it.status.replace("_", " ") + (f" ({it.approvals} of {it.quorum})" if waiting else ""),
         "Action": it.action,
-        "Actor": _text(it.actor),
-        "Subject": _text(it.subjects),
+        "Actor": readable(it.actor),
+        "Subject": readable(it.subjects),
         "Purpose": None if it.purpose == "default" or it.purpose.startswith("$") else it.purpose,
-        "Resources": _text(it.resources),
+        "Resources": readable(it.resources),
         "Arguments": None if arguments == "{}" else arguments,
-        "Reason": _text(it.reason),
+        "Reason": readable(it.reason),
         "Decision": it.why,
-        "Policies": _text(it.policies),
+        "Policies": readable(it.policies),
         "Policy set": it.policy_set[:16],
         "Expires": f"{output.when(it.expires)} UTC"
         if it.status in ("awaiting_approval", "approved", "allowed")
@@ -67,11 +57,12 @@ def _effects(store: "Store", it: "Proposal", source: str | None) -> list[str]:
     if source:
         return ["", *(parse(source).changes_from(store.governance.policies()) or ["It is the set that is in force."])]
     if it.action == "cenotaph.forget" and isinstance(subject := it.subjects[0], str):
-        plan = store.forget(subject, reason="Preview", dry_run=True)
-        return ["", plan.why or f"This erases {counted(plan.events, 'event')}. It cannot be undone."]
+        purposes = it.arguments.get("purposes", ()) if isinstance(it.arguments, dict) else ()
+        plan = store.forget(subject, reason="Preview", purposes=purposes, dry_run=True)
+        return ["", f"This erases {counted(plan.events, 'event')}. It cannot be undone. {plan.why or ''}".strip()]
     if it.action == "cenotaph.release" and isinstance(it.arguments, dict):
         holds = [each for each in store.governance.holds() if each.position == it.arguments["hold"]]
-        return [line for each in holds for line in ("", f"The hold was placed because: {_text(each.reason)}")]
+        return [line for each in holds for line in ("", f"The hold was placed because: {readable(each.reason)}")]
     return []
 
 
@@ -83,7 +74,7 @@ def _tell(store: "Store", it: "Proposal", as_json: bool) -> None:
     say("")
     for chapter in it.story:
         by = (
-            f" by {_text(chapter.actor)}"
+            f" by {readable(chapter.actor)}"
             if chapter.actor and chapter.kind in ("intent", "approval", "revocation")
             else ""
         )
@@ -92,7 +83,7 @@ def _tell(store: "Store", it: "Proposal", as_json: bool) -> None:
         if chapter.kind == "decision" and isinstance(details, dict):
             details = (details["context"] or {}) | details["inputs"] or None
         if details is not None and chapter.kind != "intent":
-            say(f"{'':>29}{output.to_json(details) if isinstance(details, dict | list) else _text(details)}")
+            say(f"{'':>29}{output.to_json(details) if isinstance(details, dict | list) else readable(details)}")
 
 
 @click.command()
@@ -144,8 +135,8 @@ def list_(place: Place, as_json: bool) -> None:
         (
             it.position,
             it.action,
-            _text(it.actor),
-            _text(it.subjects) or _text(it.resources) or "",
+            readable(it.actor),
+            readable(it.subjects) or readable(it.resources) or "",
             "interrupted" if it.status == "approved" else f"{it.approvals} of {it.quorum}",
             output.when(it.expires),
             it.why,
@@ -219,7 +210,7 @@ def _report(it: "Proposal", as_json: bool) -> None:
 
 @click.group()
 def hold() -> None:
-    """Stop a subject from being forgotten, or a resource from being changed.
+    """Keep data from being removed, or a resource from being changed.
 
     \b
     Example:
@@ -230,11 +221,14 @@ def hold() -> None:
 @hold.command("place")
 @click.argument("subject", required=False)
 @click.option("--resource", metavar="NAME", help="Hold a resource in place of a subject.")
+@click.option("--stream", metavar="NAME", help="Hold all that a stream has, whoever it is about.")
+@click.option("--purpose", metavar="CODE", help="Hold one purpose: the subject's, or everyone's.")
+@click.option("--review", type=day, metavar="DATE", help="When to look at it again. No hold ends by itself.")
 @reason_option
 @by_option
 @json_option
 @click.pass_obj
-def place_(place: Place, subject: str | None, resource: str | None, reason: str, by: str | None, as_json: bool) -> None:
+def place_(place: Place, /, subject: str | None, reason: str, by: str | None, as_json: bool, **terms: Any) -> None:
     """Place a hold.
 
     \b
@@ -242,7 +236,7 @@ def place_(place: Place, subject: str | None, resource: str | None, reason: str,
       cenotaph hold place ada@example.org --reason "Claim 2027/14"
     """
     with place.open() as store:
-        position = store.governance.place_hold(subject, resource=resource, reason=reason, actor=by)
+        position = store.governance.place_hold(subject, reason=reason, actor=by, **terms)
     if as_json:
         output.json_lines([{"hold": position}])
     else:
@@ -255,7 +249,7 @@ def place_(place: Place, subject: str | None, resource: str | None, reason: str,
 @by_option
 @click.pass_obj
 def release(place: Place, number: int, reason: str, by: str | None) -> None:
-    """Release a hold. A forget that it stopped has to be asked for again.
+    """Release a hold. An erasure that it kept then finishes by itself.
 
     \b
     Example:
@@ -282,10 +276,19 @@ def list_holds(place: Place, as_json: bool) -> None:
         output.json_lines(found)
     else:
         rows = (
-            (it.position, output.when(it.time), it.on, _text(it.name), _text(it.actor) or "", _text(it.reason))
+            (
+                it.position,
+                output.when(it.time),
+                it.on,
+                readable(it.name),
+                it.purpose or "",
+                it.review or "",
+                readable(it.actor) or "",
+                readable(it.reason),
+            )
             for it in found
         )
-        output.table(("Hold", "Placed (UTC)", "On", "Name", "By", "Reason"), rows)
+        output.table(("Hold", "Placed (UTC)", "On", "Name", "Purpose", "Review", "By", "Reason"), rows)
 
 
 @click.group()

@@ -202,4 +202,24 @@ def reconcile(place: Place, every: bool, accept_lost_keys: bool, by: str | None,
             say(f"Tenant {tenant} has nothing to reconcile.")
 
 
-COMMANDS = (init, status, backup, restore, reconcile)
+@click.command("rotate-keys")
+@click.option(
+    "--passphrase/--no-passphrase", "protect", default=None, help="With local keys: set a new one, or do without."
+)
+@by_option
+@click.pass_obj
+def rotate_keys(place: Place, protect: bool | None, by: str | None) -> None:
+    """Give the tenant a new key, and a local key store a new master key. No record is rewritten.
+
+    \b
+    Example:
+      cenotaph rotate-keys --passphrase
+    """
+    with place.open() as store:
+        store.unlock()
+        new = click.prompt("New passphrase", hide_input=True, confirmation_prompt=True, err=True) if protect else None
+        store.rotate_keys(actor=by, passphrase="" if protect is False else new)
+    say("Rotated. Back up the keys now.")
+
+
+COMMANDS = (rotate_keys, init, status, backup, restore, reconcile)

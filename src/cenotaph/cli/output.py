@@ -39,6 +39,15 @@ def when(time: Any) -> str:
     return f"{time:%Y-%m-%d %H:%M:%S}"
 
 
+def readable(value: Any) -> str | None:
+    """A name or a list of names, any of which may be erased."""
+    from cenotaph.log.events import Unreadable
+
+    if isinstance(value, Unreadable):
+        return f"[{type(value).__name__.lower()}]"
+    return ", ".join(filter(None, map(readable, value))) or None if isinstance(value, tuple) else value
+
+
 def to_json(value: Any) -> str:
     import msgspec
 

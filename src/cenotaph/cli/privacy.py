@@ -1,6 +1,6 @@
 """Commands that forget people, and account for it."""
 
-import sys
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -8,29 +8,34 @@ import click
 
 from cenotaph.cli import output
 from cenotaph.cli.common import (
-    FAILED,
+    FILE,
     NEW_FILE,
-    NOT_DONE,
-    NOT_FOUND,
     Place,
     by_option,
     confirm,
     json_option,
+    reason_option,
     require_folder,
     yes_option,
 )
+from cenotaph.cli.erasures import conclude, forget_list, kept, scope, summary
 from cenotaph.cli.output import counted, note, say
+from cenotaph.cli.subjects import redact_texts
+from cenotaph.errors import InputError
 
 if TYPE_CHECKING:
-    from cenotaph.privacy.forgetting import Erasure
     from cenotaph.store import Store
-
-reason_option = click.option("--reason", required=True, metavar="TEXT", help="Why. It is sealed, and goes with them.")
 
 
 @click.command()
-@click.argument("subject")
+@click.argument("subject", required=False)
 @reason_option
+@click.option(
+    "--purpose", "purposes", multiple=True, metavar="CODE", help="Only what is kept for this. May be repeated."
+)
+@click.option("--mentions", multiple=True, metavar="TEXT", help="Also redact this in others' events. May be repeated.")
+@click.option("--list", "sheet", type=FILE, help="Forget everyone in this CSV file.")
+@click.option("--column", metavar="HEADING", help="With --list: where the identifiers are.")
 @by_option
 @yes_option
 @click.option("--dry-run", is_flag=True, help="Show what would go, and change nothing.")
@@ -45,8 +50,12 @@ reason_option = click.option("--reason", required=True, metavar="TEXT", help="Wh
 @click.pass_obj
 def forget(
     place: Place,
-    subject: str,
+    subject: str | None,
     reason: str,
+    purposes: tuple[str, ...],
+    mentions: tuple[str, ...],
+    sheet: Path | None,
+    column: str | None,
     by: str | None,
     yes: bool,
     dry_run: bool,
@@ -59,59 +68,42 @@ def forget(
 
     \b
     Examples:
-      cenotaph forget ada@example.org --reason "Art. 17 request" --dry-run
       cenotaph forget ada@example.org --reason "Art. 17 request" --certificate ada.json
+      cenotaph forget ada@example.org --purpose marketing --reason "Consent withdrawn"
+      cenotaph forget noah@example.org --mentions "Noah Brown" --reason "Art. 17 request"
+      cenotaph forget --list requests.csv --reason "Requests of week 2" --dry-run
     """
+    if sheet and not (subject or mentions or certificates):
+        forget_list(place, sheet, column, {"reason": reason, "actor": by, "purposes": purposes}, yes, dry_run, as_json)
+        return
+    if mentions and subject is None and not (sheet or purposes or certificates or column):
+        redact_texts(place, mentions, False, reason, by, yes, dry_run, as_json)
+        return
+    if subject is None or sheet or column:
+        raise InputError("name a SUBJECT, or --mentions alone, or a --list without --mentions and --certificate")
     for file in certificates:
         require_folder(file)
     with place.open(read_only=dry_run) as store:
         store.unlock()
-        if not (yes or dry_run):
-            plan = store.forget(subject, reason=reason, actor=by, dry_run=True)
-            if plan.status == "planned":
-                note(f"This erases {_scope(plan)}. It cannot be undone.")
-                confirm(f"Forget {output.inert(subject)}?")
+        run = partial(store.forget, subject, reason=reason, actor=by, purposes=purposes, mentions=mentions)
+        if not (yes or dry_run) and (plan := run(dry_run=True)).status == "planned":
+            also = ", and redacts the mentions in everyone's" if mentions else ""
+            note(f"This erases {scope(plan)}{also}. It cannot be undone.{kept(plan)}")
+            confirm(f"Forget {output.inert(subject)}?")
         with output.progress("Forgetting"):
-            done = store.forget(subject, reason=reason, actor=by, dry_run=dry_run)
-        if as_json:
-            output.json_lines([done])
-        else:
-            (note if done.status == "unknown_subject" else say)(_summary(done))
-        for file in certificates:
-            if done.status == "completed" and done.position:
-                _write_certificate(store, done.position, file, None)
-            else:
-                note(f"No certificate was written to {file}. `cenotaph erasures` lists those that have one.")
-    if done.status == "unknown_subject":
-        sys.exit(NOT_FOUND)
-    if done.status in ("pending", "held", "awaiting_approval"):
-        sys.exit(NOT_DONE)
-    if done.status == "denied":
-        sys.exit(FAILED)
-
-
-def _scope(erasure: "Erasure") -> str:
-    streams = "" if erasure.streams is None else f" in {counted(erasure.streams, 'stream')}"
-    purposes = f" (purpose: {', '.join(erasure.purposes)})" if erasure.purposes else ""
-    return f"{counted(erasure.events, 'event')}{streams}{purposes}"
-
-
-def _summary(erasure: "Erasure") -> str:
-    return {
-        "planned": f"This would erase {_scope(erasure)}. Nothing was changed.",
-        "pending": f"Erasure {erasure.position} is recorded, and not complete. "
-        + (
-            f"It waits for: {', '.join(erasure.waiting_for)}."
-            if erasure.waiting_for
-            else "Run this again to finish it."
-        ),
-        "completed": f"Erasure {erasure.position} completed: {_scope(erasure)} erased, and their keys destroyed.",
-        "held": f"Nothing was erased. {erasure.why} Ask again once it is released.",
-        "awaiting_approval": f"Nothing is erased yet. {erasure.why} See: cenotaph approvals show {erasure.intent}",
-        "denied": f"Nothing was erased. {erasure.why} (intent {erasure.intent})",
-        "already_erased": "That subject was already erased.",
-        "unknown_subject": "There is no such subject, and nothing was changed. Check the spelling and the tenant.",
-    }[erasure.status]
+            done = run(dry_run=dry_run)
+        if mentions and done.status in ("unknown_subject", "already_erased"):
+            note("The mentions were not redacted. For those alone, leave out the subject.")
+        try:
+            for file in certificates:
+                if done.status in ("completed", "partial", "held") and done.position:
+                    _write_certificate(store, done.position, file, None)
+                else:
+                    note(f"No certificate was written to {file}. `cenotaph erasures` lists those that have one.")
+        except BaseException:
+            note(summary(done))
+            raise
+    conclude(done, as_json)
 
 
 def _write_certificate(store: "Store", erasure: int, file: Path, addressee: str | None) -> None:
@@ -162,8 +154,10 @@ def erasures(place: Place, finish: bool, as_json: bool) -> None:
     if as_json:
         output.json_lines(found)
     else:
-        rows = ((each.position, output.when(each.time), each.status, each.events, each.keys) for each in found)
-        output.table(("Erasure", "Time (UTC)", "Status", "Events", "Keys"), rows)
+        rows = (
+            (each.position, output.when(each.time), each.cause, each.status, each.events, each.kept) for each in found
+        )
+        output.table(("Erasure", "Time (UTC)", "Cause", "Status", "Events", "Kept"), rows)
 
 
 @click.command()

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import date, datetime
 from pathlib import Path
 from typing import Any, Literal
 
@@ -20,7 +20,8 @@ from cenotaph.governance.succession import require_successor
 from cenotaph.log import drafts, names
 from cenotaph.log.drafts import GOVERNANCE
 from cenotaph.log.events import DEFAULT_PURPOSE, Unreadable, moment
-from cenotaph.proofs.control import Dependants, Facts, Hold, Registration, Release
+from cenotaph.log.view import View
+from cenotaph.proofs.control import Dependants, Facts, Hold, KeyAdded, Registration, Release
 from cenotaph.proofs.fold import Topic
 
 _SPARE_LINKS = 32
@@ -30,10 +31,13 @@ _SPARE_LINKS = 32
 class ActiveHold:
     position: int
     time: datetime
-    on: Literal["subject", "resource"]
+    on: Literal["subject", "resource", "stream", "purpose"]
     name: str | Unreadable
     actor: str | Unreadable | None
     reason: str | Unreadable
+    purpose: str | None = None
+    """The one purpose that is held, if not all are."""
+    review: date | None = None
 
 
 class Administration:
@@ -45,6 +49,8 @@ class Administration:
         self._register = gate.offer(f"{OWN}register", _register)
         self._hold = gate.offer(f"{OWN}hold", _hold)
         self._release = gate.offer(f"{OWN}release", _release)
+        release = gate.operations[f"{OWN}release"]
+        gate.operations[f"{OWN}release"] = lambda intent: (release(intent), gate.after_release())
 
     def declare(
         self,
@@ -116,27 +122,54 @@ class Administration:
         return self._register(_request("register", arguments, actor, (names.subject(name, "actor"),), None))
 
     def place_hold(
-        self, subject: str | None = None, *, resource: str | None = None, reason: str, actor: str | None
+        self,
+        subject: str | None = None,
+        *,
+        resource: str | None = None,
+        stream: str | None = None,
+        purpose: str | None = None,
+        review: date | None = None,
+        reason: str,
+        actor: str | None,
     ) -> int:
-        """Stop a subject from being forgotten, or a resource from being changed. Return the hold's position."""
-        if (subject is None) == (resource is None):
-            raise InputError("a hold is on one subject or on one resource")
+        """Keep data from being removed, or a resource from being changed. Return the hold's position.
+
+        A hold is on a subject, a stream, a resource or a purpose, or on one purpose of one subject.
+        `review` is a reminder: no hold ends by itself.
+        """
+        given: dict[names.Kind, str | None] = {"subject": subject, "stream": stream, "resource": resource}
+        named = [kind for kind, name in given.items() if name is not None]
+        if len(named) + (purpose is not None and subject is None) != 1:
+            raise InputError("a hold is on one subject, stream, resource or purpose, or on one purpose of a subject")
+        if review is not None and type(review) is not date:
+            raise InputError("the review must be a date")
         subjects = () if subject is None else (names.subject(subject),)
         resources = () if resource is None else (resource_name(resource),)
+        streams = () if stream is None else (names.text(stream, "stream"),)
+        view, target = self._gate.log.view(), 0
         # A misspelt name would leave the real one unprotected, and look as if it were.
-        if not self._gate.log.view().entry("subject" if subjects else "resource", (*subjects, *resources)[0]):
-            raise NotFoundError(f"there is no such {'subject' if subjects else 'resource'}")
-        done = self._hold(_request("hold", {}, actor, subjects, reason_text(reason), resources))
+        for kind in named:
+            if (entry := view.entry(kind, (*subjects, *resources, *streams)[0])) is None:
+                raise NotFoundError(f"there is no such {kind}")
+            target = entry.position
+        if purpose is not None:
+            _require_purpose(view, names.code(purpose, "purpose"), target)
+        terms = {"stream": target if stream else None, "purpose": purpose, "review": review and review.isoformat()}
+        arguments = {name: value for name, value in terms.items() if value}
+        done = self._hold(_request("hold", arguments, actor, subjects, reason_text(reason), resources))
         # The hold is the record between the redemption and the outcome.
         return done.story[-1].position - 1
 
     def release_hold(self, hold: int, *, reason: str, actor: str | None) -> Proposal:
+        """End a hold, and finish the erasures that it kept."""
         found = next((each for each in self.holds() if each.position == hold), None)
         if found is None:
             raise NotFoundError(f"there is no hold at position {hold}, or it was released")
         called = (found.name,) if isinstance(found.name, str) else ()
-        subjects, resources = (called, ()) if found.on == "subject" else ((), called)
-        return self._release(_request("release", {"hold": hold}, actor, subjects, reason_text(reason), resources))
+        subjects, resources = (called if found.on == on else () for on in ("subject", "resource"))
+        done = self._release(_request("release", {"hold": hold}, actor, subjects, reason_text(reason), resources))
+        self._gate.after_release()
+        return done
 
     def holds(self) -> list[ActiveHold]:
         journal, _ = self._gate.journal()
@@ -158,37 +191,48 @@ def _request(
 
 def _described(journal: Journal, entry: Entry[Hold]) -> ActiveHold:
     record, hold = entry
-    name = journal.view.labels([hold.target])[hold.target]
-    return ActiveHold(
-        record.position, moment(record.time), hold.on, name, journal.name(record.shape.actor), journal.content(record)
-    )
+    view, target = journal.view, hold.target
+    name = view.name_of(target) if hold.on == "subject" else view.labels([target])[target] if target else hold.purpose
+    by, reason = journal.name(record.shape.actor), journal.content(record)
+    return ActiveHold(record.position, moment(record.time), hold.on, name or "", by, reason, hold.purpose, hold.review)
 
 
-def _given(case: Case, name: str) -> Any:
-    assert isinstance(case.content, dict)
-    return case.content[name]
+def _require_purpose(view: View, purpose: str, subject: int) -> None:
+    if subject:
+        used = (key.purpose for keys in view.state.keys_of(view.state.linked(subject)).values() for key in keys)
+    else:
+        used = (view.state.body(record, KeyAdded).purpose for record in view.records.scan(type=KeyAdded.kind))
+    if purpose not in used:
+        raise NotFoundError(f"nothing was recorded{' about them' * bool(subject)} for the purpose {purpose}")
 
 
 def _activate(protocol: Protocol, case: Case) -> None:
-    protocol.activate(policy.parse(_given(case, "arguments")["source"]), case)
+    protocol.activate(policy.parse(case.given("arguments")["source"]), case)
 
 
 def _register(protocol: Protocol, case: Case) -> None:
-    journal, given = protocol.journal, _given(case, "arguments")
+    journal, given = protocol.journal, case.given("arguments")
     body = Registration(case.body.subjects[0], given["kind"], given["trust"], tuple(given["roles"]))
     journal.add(body, actor=case.actor, cause=case.record)
     require_successor(journal, protocol.policies, protocol.time)
 
 
 def _hold(protocol: Protocol, case: Case) -> None:
-    journal, [target] = protocol.journal, case.body.subjects or case.body.resources
-    body = Hold("subject" if case.body.subjects else "resource", target, context.held(journal, target) + 1)
-    journal.add(body, actor=case.actor, cause=case.record, keys=case.keys, content=_given(case, "reason"))
+    journal, intent, terms = protocol.journal, case.body, case.given("arguments")
+    [target] = intent.subjects or intent.resources or [terms.get("stream", 0)]
+    body = Hold(
+        "subject" if intent.subjects else "resource" if intent.resources else "stream" if target else "purpose",
+        target,
+        context.held(journal, target) + 1,
+        terms.get("purpose"),
+        date.fromisoformat(terms["review"]) if "review" in terms else None,
+    )
+    journal.add(body, actor=case.actor, cause=case.record, keys=case.keys, content=case.given("reason"))
 
 
 def _release(protocol: Protocol, case: Case) -> None:
     journal = protocol.journal
-    record, hold = journal.get(_given(case, "arguments")["hold"], Hold)
+    record, hold = journal.get(case.given("arguments")["hold"], Hold)
     in_force = [each.record.position for each in context.holds(journal, Topic.HOLD_ON.of(hold.target))]
     # Two people may each have asked for it.
     if record.position in in_force:

@@ -5,7 +5,7 @@ from typing import Any, Literal, NamedTuple
 import msgspec
 
 from cenotaph.governance import context
-from cenotaph.governance.declarations import APPEND, FORGET
+from cenotaph.governance.declarations import APPEND
 from cenotaph.governance.intents import Call, Case
 from cenotaph.governance.journal import Journal
 from cenotaph.governance.policy import PolicySet
@@ -25,7 +25,6 @@ WORDS = {
     "erased": "The intent, its actor or the facts about a resource were erased.",
     "lost": "The key to the intent, its actor or the facts about a resource was lost in a restore.",
     "restored": "The log was restored since, so it cannot show that this was not carried out or withdrawn.",
-    "held": "The subject, someone who shares their data, or a resource named after them is under a hold.",
     "stale": "A resource changed after the state that the actor saw.",
     "busy": "Another intent is being carried out on the resource.",
     "outranked": "An intent of higher standing has a contract on the resource.",
@@ -44,8 +43,6 @@ class Inputs(msgspec.Struct, frozen=True, omit_defaults=True):
     signals: dict[str, Any] = {}
     failed: str | None = None
     """The name of a provider that raised."""
-    others: tuple[int, ...] = ()
-    """Further subjects and resources, under a hold, that the action would touch."""
 
 
 class Matter(NamedTuple):
@@ -106,15 +103,12 @@ def decide(journal: Journal, policies: PolicySet, matter: Matter, stage: Stage, 
         )
         for n, called in zip(intent.resources, call.resources, strict=True)
     ]
-    now = _situation(journal, matter, time, inputs, context.blast_radius(journal, direct))
+    now = _situation(journal, matter, time, context.blast_radius(journal, direct))
     resources = [standing.resource for standing in standings] or [Resource()]
     rivals = {s.rival.position: s.rival for s in standings if s.rival and policies.claims(intent.action)}
 
     if gap := next((standing.unreadable for standing in standings if standing.unreadable), None):
         answer = Answer("deny", absence(gap))
-    # No policy can lift this one.
-    elif intent.action == FORGET and now.held:
-        answer = Answer("deny", "held")
     elif intent.seen is not None and any(standing.version > intent.seen for standing in standings):
         answer = Answer("deny", "stale")
     else:
@@ -169,14 +163,14 @@ def boundary(policies: PolicySet, actor: Actor, arguments: dict[str, Any]) -> An
     return answer._replace(verdict="deny", quorum=0) if answer.verdict == "escalate" else answer
 
 
-def _situation(journal: Journal, matter: Matter, time: int, inputs: Inputs, blast_radius: int) -> Situation:
+def _situation(journal: Journal, matter: Matter, time: int, blast_radius: int) -> Situation:
     intent = matter.intent
     size = max(1, len(intent.resources))
     if contract := matter.case and matter.case.last(Contract):
         recent = sum(contract.body.tally) - size
     else:
         recent = sum(context.tally(journal, matter.actor, intent.action, time))
-    held = any(context.held(journal, subject) for subject in (*intent.subjects, *inputs.others))
+    held = any(context.held(journal, subject) for subject in intent.subjects)
     return context.situation(intent.purpose, time, held, max(size, blast_radius), recent)
 
 

@@ -21,7 +21,11 @@ Shape = dict[str, Any]
 
 _TYPE = re.compile(r"(?:(String|Long|Bool|decimal)|Set<(String|Long|Bool|decimal)>)(\?)?")
 _GROUPS = {"tool": (), "cenotaph": (), "read": ("tool",), "destructive": ("tool",)}
-_OPERATIONS = ("forget", "redact", "export", "readmit", "hold", "release", "activate", "register")
+_OPERATIONS = (
+    *("forget", "readmit", "redact", "correct", "find", "show", "export", "link", "restrict", "unrestrict"),
+    *("hold", "release", "retention", "expire", "request", "answer", "recipient", "acknowledge"),
+    *("activate", "register", "rotate"),
+)
 
 
 class Action(msgspec.Struct, frozen=True, forbid_unknown_fields=True):

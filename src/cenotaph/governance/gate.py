@@ -4,12 +4,13 @@ import logging
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from itertools import takewhile
 from typing import TypeVar
 from uuid import UUID
 
-from cenotaph.errors import ApprovalPendingError, CenotaphError, DeniedError, UnavailableError
-from cenotaph.governance import evidence
+from cenotaph.errors import ApprovalPendingError, CenotaphError, DeniedError
+from cenotaph.governance import evidence, notices
 from cenotaph.governance.deciding import Inputs
 from cenotaph.governance.declarations import LONGEST_APPROVAL_SECONDS, OWN
 from cenotaph.governance.evidence import Proposal
@@ -26,8 +27,7 @@ from cenotaph.proofs.fold import Topic
 logger = logging.getLogger("cenotaph")
 
 T = TypeVar("T")
-
-_RETRY_SECONDS = (0, 0.5, 2)
+Work = Callable[[Protocol, Case], object]
 
 
 class Gate:
@@ -35,6 +35,7 @@ class Gate:
         self.log, self._writer, self._webhook = log, writer, webhook
         self.operations: dict[str, Callable[[int], object]] = {}
         """For each of Cenotaph's own actions, what carries out the approved intent at a position."""
+        self.after_release: Callable[[], None] = lambda: None
         self._notifier = ThreadPoolExecutor(1, "cenotaph-webhook")
 
     def close(self) -> None:
@@ -77,42 +78,44 @@ class Gate:
             or (status == "approved" and case.body.action.startswith(OWN))
         ]
 
-    def offer(self, action: str, work: Callable[[Protocol, Case], object]) -> Callable[[Request], Proposal]:
+    def offer(self, action: str, work: Work) -> Callable[[Request], Proposal]:
         """Make `work` one of Cenotaph's own operations, and return the only way to ask for it."""
+        self.operations[action] = lambda at: self.run(lambda each: _carry_out(work, each, Case.at(each.journal, at)))
+        return partial(self._ask, work)
 
-        def carry_out(protocol: Protocol, case: Case) -> int:
-            protocol.perform(case, Inputs(), lambda allowed: work(protocol, allowed))
-            return case.position
+    def _ask(self, work: Work, request: Request) -> Proposal:
+        return self.require_done(self.run(lambda each: _carry_out(work, each, each.propose(request, Inputs()))))
 
-        def ask(request: Request) -> Proposal:
-            return self.require_done(self.run(lambda each: carry_out(each, each.propose(request, Inputs()))))
+    def approved(self, intent: int) -> Proposal | None:
+        """An approved intent. One that can no longer be read is denied, so that it does not stay open."""
+        case, now = self.find(intent)
+        if not case.readable and case.status(now) == "approved":
+            self.run(lambda each: each.settle(Case.at(each.journal, intent), Inputs()))
+        return evidence.describe(case, now) if case.readable else None
 
-        self.operations[action] = lambda at: self.run(lambda each: carry_out(each, Case.at(each.journal, at)))
-        return ask
+    def permit(self, request: Request) -> None:
+        """Put a read of personal data to the policy and on the record. The caller then makes it."""
 
-    def require_done(self, intent: int) -> Proposal:
+        self._ask(lambda *_: None, request)
+
+    def require_done(self, intent: UUID | int) -> Proposal:
         proposal = self.describe(intent)
         if proposal.status != "succeeded":
             raise refusal(proposal)
         return proposal
 
     def _notify(self, intent: UUID, action: str, decision: Decision) -> None:
-        from cenotaph.audit.posting import post
         from cenotaph.governance import tokens
 
         assert self._webhook is not None
         claims = {"jti": str(intent), "exp": decision.expires // 10**6, "action": action, "quorum": decision.quorum}
-        for pause in _RETRY_SECONDS:
-            time.sleep(pause)
-            try:
-                body = tokens.sign(self.log, tokens.NOTICE, claims | {"tenant": self.log.tenant}).encode()
-                status, _ = post(self._webhook, body, "the approval webhook", {"Content-Type": "application/jwt"})
-                if 200 <= status < 300:
-                    return
-                raise UnavailableError(f"the approval webhook answered {status}")
-            except CenotaphError as error:
-                failure = error
-        logger.warning("nobody was told that the intent %s awaits approval: %s", intent, failure)
+        if failure := notices.deliver(self.log, self._webhook, "the approval webhook", tokens.NOTICE, claims):
+            logger.warning("nobody was told that the intent %s awaits approval: %s", intent, failure)
+
+
+def _carry_out(work: Work, protocol: Protocol, case: Case) -> int:
+    protocol.perform(case, Inputs(), partial(work, protocol))
+    return case.position
 
 
 def refusal(proposal: Proposal) -> CenotaphError:

@@ -159,6 +159,11 @@ class Case:
     def readable(self) -> bool:
         return isinstance(self.content, dict)
 
+    def given(self, name: Literal["arguments", "reason"]) -> Any:
+        """For carrying out an intent, which is never allowed unless it can be read."""
+        assert isinstance(self.content, dict)
+        return self.content[name]
+
     def call(self) -> Call | Unreadable:
         if isinstance(content := self.content, Unreadable):
             return content

@@ -17,6 +17,7 @@ from cenotaph.log.log import Log
 from cenotaph.proofs.notes import VerifierKey
 from cenotaph.proofs.trust import log_of
 
+ERASURE = "cenotaph-erasure"
 CONTRACT, NOTICE = "cenotaph-contract", "cenotaph-approval-request"
 
 
@@ -28,7 +29,7 @@ def sign(log: Log, audience: str, claims: dict[str, Any]) -> str:
     return (message + b"." + base64url_encode(log.keys.sign(log.tenant, "checkpoint", signer.id, message))).decode()
 
 
-def _claims(token: str | bytes, key: VerifierKey | str, audience: str) -> dict[str, Any]:
+def _claims(token: str | bytes, key: VerifierKey | str, audience: str | list[str]) -> dict[str, Any]:
     key = VerifierKey.parse(key) if isinstance(key, str) else key
     public = Ed25519PublicKey.from_public_bytes(key.public)
     return jwt.decode(token, public, ["EdDSA"], {"require": ["exp", "jti"]}, audience=audience, issuer=log_of(key.name))
@@ -68,6 +69,6 @@ def check_notice(body: str | bytes, key: VerifierKey | str) -> dict[str, Any]:
         VerificationError: The log did not sign it, or the wait is over.
     """
     try:
-        return _claims(body, key, NOTICE)
+        return _claims(body, key, [NOTICE, ERASURE])
     except jwt.PyJWTError as error:
         raise VerificationError(f"the notice does not hold: {error}") from None

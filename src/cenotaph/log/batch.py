@@ -7,7 +7,7 @@ from typing import NamedTuple
 from cenotaph.errors import CorruptError, SubjectErasedError
 from cenotaph.log import names, sealing
 from cenotaph.log.chain import Chain, Text
-from cenotaph.log.drafts import ACTING
+from cenotaph.log.drafts import ACTING, GOVERNANCE
 from cenotaph.log.log import Log
 from cenotaph.log.view import Entry, View
 from cenotaph.proofs import control
@@ -74,16 +74,26 @@ class Batch:
         found = {holder: self.new_keys.get(holder) or view.memo.get(holder) for holder in holders}
         if wanted := [holder for holder, holding in found.items() if holding is None]:
             subjects = {name for name, _ in wanted}
-            if view.forgotten(subjects - self._readmitted):
+            owned = view.subject_keys(subjects)
+            # While a hold keeps part of someone who is forgotten, officers can still act on it.
+            writing = {name for name, purpose in wanted if purpose != GOVERNANCE or not owned.get(name)}
+            if view.forgotten(writing - self._readmitted):
                 raise SubjectErasedError(
                     "the write names a subject or actor who was forgotten: drop it, or readmit them first"
                 )
-            owned = view.subject_keys(subjects)
-            live = {(name, key.purpose): key for name, keys in owned.items() for key in keys if not key.lost}
+            live = {
+                (name, key.purpose): key
+                for name, keys in owned.items()
+                for key in keys
+                if not key.lost and (key.purpose == GOVERNANCE or not key.frozen)
+            }
             used = {holder: live[holder] for holder in wanted if holder in live}
             view.confirm_owners([(name, key) for (name, _), key in used.items()])
             for holder, key in used.items():
-                found[holder] = view.memo[holder] = Holding(key.subject, key.id)
+                found[holder] = Holding(key.subject, key.id)
+                # The memo spares later writes the check above, and a readmission may yet be refused.
+                if holder[0] not in self._readmitted:
+                    view.memo[holder] = found[holder]
             new = [holder for holder in wanted if holder not in used]
             entries = view.entries("subject", owned)
             for holder, key_id in zip(new, self._take_keys(len(new)), strict=True):

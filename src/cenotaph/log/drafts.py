@@ -19,6 +19,9 @@ ACTING = "$actor"
 GOVERNANCE = "$governance"
 """The purposes of the keys that hold an actor's name and the reasons given about a subject."""
 
+TEXTS = " texts"
+"""The holder of the key under which a redaction's texts wait for approval."""
+
 DERIVED = (" derived", "$derived")
 """The holder of the key of snapshots. Subjects' identifiers are trimmed, so none can be this one."""
 

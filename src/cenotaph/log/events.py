@@ -38,6 +38,13 @@ class Erased(Unreadable):
 
 
 @dataclass(frozen=True, slots=True)
+class Restricted(Unreadable):
+    """The value is kept, and may not be used: its subject is restricted, or is forgotten and a hold keeps it."""
+
+    restricted: bool = field(default=True, init=False, repr=False)
+
+
+@dataclass(frozen=True, slots=True)
 class Lost(Unreadable):
     """The value's key went missing in a restore, and `reconcile` put that on the record. Nobody erased it."""
 
@@ -113,10 +120,12 @@ class Provenance(msgspec.Struct, frozen=True):
     subjects: tuple[str | Unreadable, ...]
     purposes: tuple[str, ...]
     subject_numbers: tuple[int, ...]
+    actor_number: int | None
     # The rest is one event's own, and set by `recast`.
     plain: tuple[Any] | None = None
     filled: tuple[str, ...] = ()
     index: int = 0
+    revised: bool = False
 
 
 class Event(msgspec.Struct, frozen=True):
@@ -135,6 +144,20 @@ class Event(msgspec.Struct, frozen=True):
     _id: bytes
     _detail: bytes
     _provenance: Provenance
+
+    @property
+    def readable(self) -> bool:
+        """Whether all of the payload is there: none of it is erased, restricted or lost."""
+        return not self._gaps
+
+    @property
+    def revised(self) -> bool:
+        """Whether a correction or a redaction changed it."""
+        return self._provenance.revised
+
+    @property
+    def actor_number(self) -> int | None:
+        return self._provenance.actor_number
 
     @property
     def erased(self) -> bool:
@@ -197,8 +220,16 @@ class Event(msgspec.Struct, frozen=True):
         own = replace(self._provenance, schema_version=version, plain=(plain,), filled=filled, index=index)
         return replace(self, type=kind, data=data, _provenance=own)
 
+    def with_data(self, data: Any) -> "Event":
+        """This event as if it had been recorded with other data."""
+        return replace(self, data=data, _provenance=replace(self._provenance, revised=False))
+
+    def blanked(self) -> "Event":
+        """This event with all of its data erased, for when a mask has left something that its model refuses."""
+        return replace(self, data=Erased(), _gaps=(Erased(),))
+
     def to_dict(self) -> dict[str, Any]:
-        """The event as JSON values. What cannot be read is None, and `erased` and `lost` say why."""
+        """The event as JSON values. What cannot be read is None, and `erased`, `restricted` and `lost` say why."""
         unreadable: list[str] = []
         (data,), metadata = self._provenance.plain or (self.data,), self.metadata
         if self._gaps:
@@ -218,6 +249,8 @@ class Event(msgspec.Struct, frozen=True):
             "correlation_id": _text(self.correlation_id),
             "causation_id": _text(self.causation_id),
             "erased": self.erased,
+            "restricted": any(isinstance(gap, Restricted) for gap in self._gaps),
+            "revised": self.revised,
             "lost": any(isinstance(gap, Lost) for gap in self._gaps),
             "unreadable": unreadable,
             "filled": self.filled,

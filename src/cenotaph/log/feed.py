@@ -38,11 +38,15 @@ class Tombstone:
 
     position: int
     subject_numbers: tuple[int, ...]
+    """Those who were erased whole. It is empty when only some data went, or was corrected or restricted."""
+    cause: str
+    concerns: tuple[int, ...]
+    """Those who were erased in part, or restricted, or whose restriction was lifted."""
     _feed: "Feed" = field(repr=False, compare=False)
     _removal: Removal = field(repr=False, compare=False)
 
     def events(self) -> Iterator[Event]:
-        """The events that lost something, as they read now."""
+        """The events that lost something, or changed, as they read now."""
         return self._feed.removed_by(self.position, self._removal)
 
 
@@ -138,11 +142,19 @@ class Feed:
         # This checks the signature, so that no consumer acts on a forgery.
         removal = view.state.body(record, Removal)
         [event] = reader.to_events(view, [record[:-1]])
-        return event.recast(event.type, 1, Tombstone(record.position, removal.subjects, self, removal), event.data)
+        return event.recast(
+            event.type,
+            1,
+            Tombstone(record.position, removal.subjects, removal.cause, removal.about, self, removal),
+            event.data,
+        )
 
     def removed_by(self, position: int, removal: Removal) -> Iterator[Event]:
         records = self.log.records
-        singly = records.with_ids({record for record, _ in removal.parts}).values()
-        sealed = (record for page in sealed_under(records, removal.keys, 0, position) for record in page)
+        singly = records.with_ids([each[0] for each in removal.parts] + [each[0] for each in removal.replaced]).values()
+        keys = [*removal.keys, *removal.frozen]
+        if removal.cause == "restriction":
+            keys += (key.id for own in self.log.state().keys_of(removal.about).values() for key in own)
+        sealed = (record for page in sealed_under(records, keys, 0, position) for record in page)
         for at in sorted({record.position for record in chain(singly, sealed) if not is_control(record.stream)}):
             yield from self.read(Query(after=at - 1, before=at + 1))

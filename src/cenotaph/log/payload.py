@@ -3,13 +3,12 @@
 import json
 import math
 from collections.abc import Sequence
-from datetime import datetime
 from typing import Any
 
 import msgspec
 
 from cenotaph.errors import InputError
-from cenotaph.log.events import Erased, Lost, Unreadable
+from cenotaph.log.events import Erased, Lost, Restricted, Unreadable
 
 MAX_BYTES = 16 * 2**20
 MAX_DEPTH = 200
@@ -78,9 +77,7 @@ def take_gaps(value: Any) -> list[Any]:
         if isinstance(item, tuple):
             raise InputError("the state holds a tuple, which a snapshot would give back as a list")
         if isinstance(item, Unreadable):
-            gaps.append(
-                [path, [item.position, item.time and item.time.isoformat()] if isinstance(item, Erased) else None]
-            )
+            gaps.append([path, type(item).__name__, msgspec.to_builtins(item)])
             return None
         return item
 
@@ -88,8 +85,9 @@ def take_gaps(value: Any) -> list[Any]:
 
 
 def put_gaps(holder: list[Any], gaps: list[Any]) -> Any:
-    for path, erased in gaps:
-        _place(holder, path, Erased(erased[0], erased[1] and datetime.fromisoformat(erased[1])) if erased else Lost())
+    kinds = {kind.__name__: kind for kind in (Erased, Restricted, Lost)}
+    for path, kind, fields in gaps:
+        _place(holder, path, msgspec.convert(fields, kinds[kind]))
     return holder[0]
 
 

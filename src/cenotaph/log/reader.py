@@ -13,7 +13,7 @@ from cryptography.exceptions import InvalidTag
 from cenotaph.errors import CorruptError
 from cenotaph.log import names, payload
 from cenotaph.log.drafts import ACTING
-from cenotaph.log.events import Event, Provenance, StreamInfo, Unreadable, moment
+from cenotaph.log.events import Event, Provenance, Restricted, StreamInfo, Unreadable, moment
 from cenotaph.log.log import Log
 from cenotaph.log.payload import decode_plain
 from cenotaph.log.sealing import HEADER_SIZE, NONCE_END, Seal
@@ -43,6 +43,10 @@ class _Kind(NamedTuple):
     provenance: Provenance
     seals: dict[bytes, Seal]
     """By part header, for one-part events that have been seen to open."""
+    restricted: tuple[int, ...]
+    """The parts that may not be used."""
+    revisable: bool
+    """Whether some record under one of its keys has had a part replaced."""
 
 
 def read(log: Log, query: Query) -> Iterator[Event]:
@@ -73,13 +77,13 @@ def to_events(view: View, rows: Rows) -> list[Event]:
     gaps: tuple[Unreadable, ...]
     for row in rows:
         position, stream, version, time, own, kind, correlation, layout, detail, parts, _ = row
-        provenance, seals = memo[kind, layout]
+        provenance, seals, _, _ = memo[kind, layout]
         try:
             seal = seals[parts[_HEADER]]
             document = decode_plain(seal.cipher.decrypt(parts[_NONCE], parts[_SEALED], seal.context + own))
             data, metadata, gaps = document[0], document[1] if len(document) > 1 else None, ()
         except (KeyError, InvalidTag, ValueError, msgspec.DecodeError):
-            data, metadata, gaps = _open(view, Record._make((*row[:-1], b"", None)), seals)
+            data, metadata, gaps, provenance = _open(view, Record._make((*row[:-1], b"", None)), memo[kind, layout])
         events.append(
             Event(
                 position,
@@ -99,17 +103,24 @@ def to_events(view: View, rows: Rows) -> list[Event]:
     return events
 
 
-def _open(view: View, record: Record, seals: dict[bytes, Seal]) -> tuple[Any, Any, tuple[Unreadable, ...]]:
-    """Any record's data and metadata, and why any of it cannot be read."""
+def _open(view: View, record: Record, known: _Kind) -> tuple[Any, Any, tuple[Unreadable, ...], Provenance]:
+    """Any record's data and metadata, why any of it cannot be read, and its provenance."""
+    provenance, shape = known.provenance, record.shape
     if is_control(record.stream):
-        return json.loads(record.body), None, ()
-    parts, shape = view.open(record), record.shape
+        return json.loads(record.body), None, (), provenance
+    parts = view.open(record)
     if not parts:
         raise CorruptError("the event has no payload", record.position)
-    if len(parts) == 1 and isinstance(parts[0], bytes) and not view.state.unpurged:
+    if known.revisable:
+        revised = any(view.state.replacements(record, index) for index in range(len(parts)))
+        provenance = msgspec.structs.replace(provenance, revised=revised)
+    elif len(parts) == 1 and isinstance(parts[0], bytes) and not (known.restricted or view.state.unpurged):
         header = record.parts[_HEADER]
-        seals[header] = view.seal(record.type, shape.schema_version, 0, shape.parts[0], header)
-    return *payload.assemble(parts), tuple(part for part in parts if isinstance(part, Unreadable))
+        known.seals[header] = view.seal(record.type, shape.schema_version, 0, shape.parts[0], header)
+    for index in known.restricted:
+        if isinstance(parts[index], bytes):
+            parts[index] = Restricted()
+    return *payload.assemble(parts), tuple(part for part in parts if isinstance(part, Unreadable)), provenance
 
 
 def _learn(view: View, kinds: dict[tuple[str, bytes], int]) -> None:
@@ -119,8 +130,12 @@ def _learn(view: View, kinds: dict[tuple[str, bytes], int]) -> None:
             layouts[kind] = decode_layout(kind[1])
         except ValueError as error:
             raise CorruptError(str(error), position) from None
-    keys = view.state.keys({key for layout in layouts.values() for key in layout.erasable_keys()})
-    subjects = view.labels([key.record.position for key in keys.values()])
+    keys = view.state.keys({key for layout in layouts.values() for needs in layout.parts for key in needs})
+    subjects = view.labels([key.record.position for key in keys.values() if key.subject])
+    restricted = {
+        number for number in {key.subject for key in keys.values()} if number and view.state.restricted(number)
+    }
+    barred = {key.id for key in keys.values() if key.frozen or key.subject in restricted}
     actors = actor_names(view, {layout.actor for layout in layouts.values()})
     for kind, layout in layouts.items():
         own = [keys[key] for key in layout.erasable_keys()]
@@ -134,20 +149,24 @@ def _learn(view: View, kinds: dict[tuple[str, bytes], int]) -> None:
                 (*about.values(),),
                 purposes,
                 (*about,),
+                layout.actor or None,
             ),
             {},
+            tuple(index for index, needs in enumerate(layout.parts) if not barred.isdisjoint(needs)),
+            any(keys[needs[0]].revised for needs in layout.parts),
         )
 
 
 def actor_names(view: View, actors: Collection[int]) -> dict[int, str | Unreadable | None]:
-    owned = view.state.keys_of([actor for actor in actors if actor])
-    # An actor whose keys are all erased is named by their first record, which leads to the tombstone.
-    holders = {
-        actor: next((key.record.position for key in reversed(keys) if key.purpose == ACTING), actor)
-        for actor, keys in owned.items()
-    }
-    labels = view.labels(holders.values())
-    return {0: None} | {actor: labels[position] for actor, position in holders.items()}
+    if wanted := [actor for actor in actors if actor and (ACTING, actor) not in view.memo]:
+        # An actor whose keys are all erased is named by their first record, which leads to the tombstone.
+        holders = {
+            actor: next((key.record.position for key in reversed(keys) if key.purpose == ACTING), actor)
+            for actor, keys in view.state.keys_of(wanted).items()
+        }
+        labels = view.labels(holders.values())
+        view.memo |= {(ACTING, actor): labels[position] for actor, position in holders.items()}
+    return {0: None} | {actor: view.memo[ACTING, actor] for actor in actors if actor}
 
 
 def stream_names(view: View, numbers: Collection[int]) -> dict[int, str]:

@@ -116,7 +116,7 @@ def _pages(view: View, query: Query) -> Iterator[Rows]:
         if not types:
             return
     if query.subject is not None:
-        keys = {key.id for key in view.subject_keys([query.subject]).get(query.subject, ())}
+        keys = {key.id for key in view.person_keys(query.subject)}
         tests.append(lambda row: not keys.isdisjoint(decode_layout(row[7]).keys()))
         column, sources = {}, key_sources(keys)
         if not keys:

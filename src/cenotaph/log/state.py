@@ -8,7 +8,7 @@ from typing import NamedTuple, TypeVar
 from cenotaph.errors import CorruptError, VerificationError
 from cenotaph.log.events import Erased, moment
 from cenotaph.proofs import control, trust
-from cenotaph.proofs.control import Body, KeyAdded, Removal
+from cenotaph.proofs.control import Body, KeyAdded, Link, Removal, Restriction
 from cenotaph.proofs.fold import Topic, topics
 from cenotaph.proofs.record import SIGNED_CONTROL, Record, first_link
 from cenotaph.proofs.trust import Trust
@@ -25,6 +25,10 @@ class Key(NamedTuple):
     record: Record
     erased: Erased | None
     lost: bool
+    frozen: bool
+    """Whether its subject's erasure had to leave it, for what a hold keeps."""
+    revised: bool
+    """Whether any part under it has been replaced."""
 
 
 class Marked(NamedTuple):
@@ -42,6 +46,7 @@ class State:
         self._name = name
         self.first_link = first_link(store, tenant)
         self._marked: dict[int, Marked] = {}
+        self._in_use: dict[type[Body], bool] = {}
         self._keys: dict[bytes, Key] = {}
 
     @cached_property
@@ -114,15 +119,15 @@ class State:
 
     def keys(self, ids: Collection[bytes]) -> dict[bytes, Key]:
         if wanted := [key for key in ids if key not in self._keys]:
-            kinds = (Topic.KEY_ADDED, Topic.KEY_REMOVED, Topic.KEY_LOST)
+            kinds = (Topic.KEY_ADDED, Topic.KEY_REMOVED, Topic.KEY_LOST, Topic.KEY_FROZEN, Topic.KEY_REVISED)
             found = self.about([kind.of(key) for key in wanted for kind in kinds])
             for key in wanted:
-                added, removed, lost = (found[kind.of(key)] for kind in kinds)
+                added, removed, *flags = (found[kind.of(key)] for kind in kinds)
                 if len(added) != 1:
                     raise CorruptError("a record needs a key that the log did not add exactly once")
                 record = added[0].record
                 body = self.body(record, KeyAdded)
-                self._keys[key] = Key(key, body.subject, body.purpose, record, _erased(removed), bool(lost))
+                self._keys[key] = Key(key, body.subject, body.purpose, record, _erased(removed), *map(bool, flags))
         return {key: self._keys[key] for key in ids}
 
     def keys_of(self, subjects: Collection[int]) -> dict[int, list[Key]]:
@@ -144,6 +149,55 @@ class State:
             [marked for topic in by_key for marked in found[topic]]
             + [m for m in found[by_part] if (record.id, index) in self.body(m.record, Removal).parts]
         )
+
+    def unlisted(self, record_id: bytes) -> Record | None:
+        """The removal that takes a record's directory entry. The entry stays until that is complete."""
+        topic = Topic.LOOKUP_REMOVED.of(record_id)
+        return next((marked.record for marked in self.about([topic])[topic]), None)
+
+    def replacements(self, record: Record, index: int) -> list[Record]:
+        """The records that have taken a part's place, oldest first."""
+        first = record.shape.parts[index][0]
+        if not self.keys([first])[first].revised:
+            return []
+        topic = Topic.REPLACED.of(record.id)
+        removals = (self.body(marked.record, Removal) for marked in self.about([topic])[topic])
+        positions = [
+            at for each in removals for own, number, at in each.replaced if (own, number) == (record.id, index)
+        ]
+        found = self.records.at(positions)
+        for at in positions:
+            copy = found.get(at)
+            if copy is None or (copy.causation, copy.shape.parts) != (record.id, record.shape.parts[index : index + 1]):
+                raise CorruptError("the record is not the replacement that a tombstone cites", at)
+        return [found[at] for at in positions]
+
+    def _any(self, kind: type[Body]) -> bool:
+        if kind not in self._in_use:
+            self._in_use[kind] = self.records.last(type=kind.kind) is not None
+        return self._in_use[kind]
+
+    def neighbours(self, subject: int) -> set[int]:
+        """The subjects that a link joins directly to this one."""
+        topic = Topic.LINKS_OF.of(subject)
+        links = [self.body(marked.record, Link) for marked in self.about([topic])[topic]] if self._any(Link) else []
+        return {
+            other for pair, active in {each.subjects: each.active for each in links}.items() if active for other in pair
+        } - {subject}
+
+    def linked(self, subject: int) -> set[int]:
+        """All the subjects that are one person with this one, itself included."""
+        found, waiting = {subject}, [subject]
+        while waiting:
+            waiting += (more := self.neighbours(waiting.pop()) - found)
+            found |= more
+        return found
+
+    def restricted(self, subject: int) -> bool:
+        if not self._any(Restriction):
+            return False
+        found = self.about([Topic.RESTRICTION_OF.of(each) for each in self.linked(subject)])
+        return any(self.body(marked[-1].record, Restriction).active for marked in found.values())
 
     def pending_removals(self) -> list[Record]:
         """Removals without a completion. They are completed in order, so only the latest one is looked up."""

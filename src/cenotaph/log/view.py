@@ -104,9 +104,14 @@ class View:
             raise CorruptError(str(error), record.position) from None
         obstacles = self.obstacles(record.shape.parts)
         return [
-            obstacles[keys] or self.open_part(record, index, part)
+            obstacles[keys] or self._open_latest(record, index, part)
             for index, (keys, part) in enumerate(zip(record.shape.parts, parts, strict=True))
         ]
+
+    def _open_latest(self, record: Record, index: int, part: bytes) -> bytes | Unreadable:
+        for copy in self.state.replacements(record, index)[-1:]:
+            return self.open(copy)[0]
+        return self.open_part(record, index, part)
 
     def open_part(self, record: Record, index: int, part: bytes) -> bytes | Unreadable:
         if (not part or record.id in self.state.unpurged) and (erased := self.state.removal_of(record, index)):
@@ -170,6 +175,18 @@ class View:
         entries = self.entries("subject", subjects)
         owned = self.state.keys_of([entry.position for entry in entries.values()])
         return {name: owned[entry.position] for name, entry in entries.items()}
+
+    def name_of(self, subject: int) -> str | Unreadable:
+        """Each of a subject's keys seals their name, so it lasts as long as any of them."""
+        keys = [key for key in self.state.keys_of([subject])[subject] if not key.lost]
+        position = keys[-1].record.position if keys else subject
+        return self.labels([position])[position]
+
+    def person_keys(self, identifier: str) -> list[Key]:
+        """The keys of a subject, and of all who are linked to them."""
+        entry = self.entry("subject", identifier)
+        owned = self.state.keys_of(self.state.linked(entry.position)) if entry else {}
+        return [key for keys in owned.values() for key in keys]
 
     def confirm_owners(self, claims: list[tuple[str, Key]]) -> None:
         """Anyone with the database can add a `$key` record, but only the key's own use can seal a name in it."""

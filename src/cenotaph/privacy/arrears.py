@@ -2,6 +2,8 @@
 
 from collections.abc import Collection, Iterable, Iterator
 
+from msgspec.structs import replace
+
 from cenotaph.log import names
 from cenotaph.log.selection import sealed_under
 from cenotaph.log.state import Key, State
@@ -27,7 +29,7 @@ class Arrears:
     def repeat(self, cause: bytes | None, removal: Removal) -> None:
         """Owe as much of a removal as this log has the records for, and has not already had removed."""
         state, owed = self._state, self._owed
-        self._listed.update(removal.keys)
+        self._listed.update(removal.keys, removal.frozen)
         present = self._records.with_ids({*removal.lookups, *(record for record, _ in removal.parts)})
         parts = [
             (record, index)
@@ -40,15 +42,22 @@ class Arrears:
         subjects = [present[record].position for record in lookups if present[record].type == KeyAdded.kind]
         added = state.about([Topic.KEY_ADDED.of(key) for key in removal.keys])
         known = state.keys([key for key in removal.keys if added[Topic.KEY_ADDED.of(key)]])
-        if not removal.kept:
+        if removal.subjects or not removal.keys:
             # This history may have given the subject keys that the tombstone's history never had.
             known |= {key.id: key for own in state.keys_of(subjects).values() for key in own}
         keys = tuple(key.id for key in known.values() if key.erased is None and key.id not in owed)
-        if keys or parts or lookups:
+        kept = state.about([Topic.KEY_ADDED.of(key) for key in removal.frozen])
+        held = state.keys([key for key in removal.frozen if kept[Topic.KEY_ADDED.of(key)]]).values()
+        frozen = [key for key in held if not (key.erased or key.frozen)]
+        if keys or parts or lookups or frozen:
             owed.update(keys, parts, (topics[record] for record in lookups))
             pages = sealed_under(self._records, keys, 0, END)
             events = sum(not is_control(record.stream) for page in pages for record in page)
-            self.removals.append((cause, Removal(CAUSE, events, tuple(subjects), keys, tuple(parts), tuple(lookups))))
+            events += sum(not is_control(present[record].stream) for record in {record for record, _ in parts})
+            again = Removal(CAUSE, events, tuple(subjects), keys, tuple(parts), tuple(lookups))
+            about = tuple(sorted({key.subject for key in frozen}))
+            ids = tuple(key.id for key in frozen)
+            self.removals.append((cause, replace(again, frozen=ids, about=about, purposes=removal.purposes)))
 
     def follow_key_store(self, destroyed: Collection[Key]) -> None:
         """Owe the keys that were destroyed under a tombstone that is nowhere to be found."""

@@ -1,206 +1,188 @@
 """Forgetting a person, and letting their identifier in again."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
-from datetime import datetime
+import logging
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
-from typing import Literal
-from uuid import UUID
 
-from cenotaph.audit.notary import Notary
-from cenotaph.errors import ConflictError, NotFoundError, UnavailableError
-from cenotaph.governance import context
-from cenotaph.governance.deciding import WORDS, Inputs
+from cenotaph.errors import AccessDeniedError, ConflictError, NotFoundError, SubjectErasedError
+from cenotaph.governance.deciding import Inputs
 from cenotaph.governance.declarations import FORGET, OWN
-from cenotaph.governance.gate import Gate
-from cenotaph.governance.intents import Call, Case, Request, reason_text
-from cenotaph.governance.journal import Journal
+from cenotaph.governance.intents import Case, reason_text
 from cenotaph.governance.protocol import Protocol
 from cenotaph.log import names
-from cenotaph.log.batch import Batch
-from cenotaph.log.drafts import DERIVED, GOVERNANCE
-from cenotaph.log.events import moment
-from cenotaph.log.state import State
-from cenotaph.log.view import Entry, View
-from cenotaph.privacy.ledger import Ledger
-from cenotaph.privacy.removing import Remover
+from cenotaph.log.drafts import GOVERNANCE
+from cenotaph.privacy import people, recipients
+from cenotaph.privacy.keeping import Keeper
+from cenotaph.privacy.masking import Masker
+from cenotaph.privacy.people import Person
+from cenotaph.privacy.revising import Redaction, Revision
+from cenotaph.privacy.subjects import exports_of
 from cenotaph.privacy.survey import Survey
-from cenotaph.proofs.control import Decision, Readmission, Removal
+from cenotaph.privacy.tombstones import KEPT, Erasure, Find, Tombstones, approved, entomb, proposing, visible
+from cenotaph.proofs.control import Intent, Readmission, Removal
 from cenotaph.proofs.fold import Topic
 from cenotaph.proofs.record import Record
 
-READMIT = f"{OWN}readmit"
-
-Status = Literal[
-    "completed", "pending", "planned", "held", "awaiting_approval", "denied", "unknown_subject", "already_erased"
-]
+logger = logging.getLogger("cenotaph")
 
 
-@dataclass(frozen=True, slots=True)
-class Erasure:
-    """What a forget did, or would do. It names nobody."""
-
-    status: Status
-    events: int = 0
-    keys: int = 0
-    streams: int | None = None
-    purposes: tuple[str, ...] = ()
-    position: int | None = None
-    """The tombstone's. It identifies the erasure, as for its certificate."""
-    intent: UUID | None = None
-    """The id to `explain`, or to approve."""
-    time: datetime | None = None
-    waiting_for: tuple[str, ...] = ()
-    """The read models that have yet to apply a pending erasure."""
-    why: str | None = None
-    """Why it is held, denied or awaiting approval."""
-
-
-def _purposes(purposes: list[str]) -> tuple[str, ...]:
-    return tuple(sorted({purpose for purpose in purposes if not purpose.startswith("$")}))
-
-
-def _request(action: str, subject: str, reason: str, actor: str | None) -> Request:
-    by = None if actor is None else names.subject(actor, "actor")
-    return Request(Call(action, (), {}), by, (names.subject(subject),), GOVERNANCE, None, reason_text(reason))
+class _OvertakenError(ConflictError):
+    """Someone else forgot or linked the person after the survey began."""
 
 
 class Eraser:
-    """A tombstone or a readmission is written only in the transaction that redeems its contract."""
+    def __init__(self, tombstones: Tombstones) -> None:
+        self._tombstones, self._gate, self._log = tombstones, tombstones.gate, tombstones.log
+        self.recipients = recipients.Recipients(tombstones)
+        self._gate.operations |= {FORGET: self._forget_approved, f"{OWN}readmit": self._readmit_approved}
+        self._gate.after_release = self._after_release
 
-    def __init__(self, gate: Gate, remover: Remover, notary: Notary, ledger: Ledger) -> None:
-        self._gate, self._log = gate, gate.log
-        self._remover, self._notary, self._ledger = remover, notary, ledger
-        gate.operations |= {FORGET: self._forget_approved, READMIT: self._readmit_approved}
-
-    def erasures(self) -> list[Erasure]:
-        state = self._log.state()
-        return [self._describe(state, tombstone) for tombstone in state.records.scan(type=Removal.kind)]
-
-    def _describe(self, state: State, tombstone: Record) -> Erasure:
-        removal = state.body(tombstone, Removal)
-        topic = Topic.COMPLETED.of(tombstone.position)
-        done = bool(state.about([topic])[topic])
-        return Erasure(
-            "completed" if done else "pending",
-            removal.events,
-            len(removal.keys),
-            purposes=_purposes([key.purpose for key in state.keys(removal.keys).values()]),
-            position=tombstone.position,
-            intent=UUID(bytes=tombstone.causation) if tombstone.causation else None,
-            time=moment(tombstone.time),
-            waiting_for=() if done else self._remover.projections.behind(tombstone.position),
+    def forget(
+        self,
+        subject: str,
+        reason: str,
+        actor: str | None,
+        *,
+        dry_run: bool = False,
+        purposes: Sequence[str] = (),
+        mentions: Sequence[str] = (),
+    ) -> Erasure:
+        subject, texts = names.subject(subject), Masker(mentions).texts if mentions else []
+        codes = sorted(
+            {names.code(each, "purpose") for each in ([purposes] if isinstance(purposes, str) else purposes)}
         )
+        arguments = {name: value for name, value in (("purposes", codes), ("mentions", texts)) if value}
+
+        def find(person: Person) -> Find:
+            return proposing(people.asking("forget", actor, [*person.entries], reason, **arguments))
+
+        people.asking("forget", actor, (), reason_text(reason))  # Bad input is refused whatever the outcome.
+        return self._forget(subject, codes, texts, find, dry_run=dry_run)
+
+    def forget_all(
+        self,
+        subjects: Iterable[str],
+        *,
+        reason: str,
+        actor: str | None,
+        purposes: Sequence[str] = (),
+        dry_run: bool = False,
+    ) -> list[Erasure]:
+        """One outcome for each subject, in order. If it is interrupted, run it again."""
+        checked = [names.subject(subject) for subject in subjects]
+        return [self.forget(subject, reason, actor, purposes=purposes, dry_run=dry_run) for subject in checked]
+
+    def _forget_approved(self, intent: int) -> Erasure | None:
+        proposal = self._gate.approved(intent)
+        if not (proposal and isinstance(given := proposal.arguments, dict)):
+            return None
+        subject = str(proposal.subjects[0])
+        return self._forget(subject, given.get("purposes", ()), given.get("mentions", ()), lambda _: approved(intent))
+
+    def _forget(
+        self,
+        subject: str,
+        purposes: Sequence[str],
+        texts: Sequence[str],
+        find: Callable[[Person], Find],
+        *,
+        dry_run: bool = False,
+    ) -> Erasure:
+        while True:
+            journal, now = self._gate.journal()
+            view = journal.view
+            if (person := people.find(view, subject)) is None:
+                return self._absent(subject, dry_run=dry_run)
+            survey = Survey(person, purposes)
+            survey.update(view, journal.at)
+            if purposes and not survey.keys:
+                return self._absent(subject, dry_run=dry_run)
+            division = survey.divide(view, Keeper(journal, now))
+            kinds = visible([key.purpose for key in survey.keys])
+            plan = Erasure("planned", division.events, division.kept, len(division.keys), division.streams, kinds)
+            if dry_run:
+                return replace(plan, why=KEPT if division.frozen else None)
+            redaction = Redaction(self._log, Masker(texts), False, None, None) if texts else None
+            try:
+                done = self._tombstones.govern("forget", find(person), partial(_bury, survey, redaction))
+            except _OvertakenError:
+                continue
+            except SubjectErasedError:
+                if people.find(self._gate.journal()[0].view, subject) == person:
+                    raise  # It is the actor who was forgotten.
+                continue
+            if done.position:
+                self.recipients.notify(done.position)
+                return replace(done, streams=plan.streams)
+            return replace(plan, status=done.status, intent=done.intent, why=done.why)
+
+    def _absent(self, subject: str, *, dry_run: bool) -> Erasure:
+        """Nothing is left to bury. An earlier tombstone may still have to be carried out."""
+        view = self._log.view()
+        entry = view.entry("subject", subject)
+        for tombstone in view.state.pending_removals() if entry else ():
+            removal = view.state.body(tombstone, Removal)
+            if entry and entry.position in (*removal.subjects, *removal.about):
+                if dry_run:
+                    return self._tombstones.describe(view.state, tombstone)
+                done = self._tombstones.carry_out(tombstone)
+                self.recipients.notify(tombstone.position)
+                return done
+        if not view.forgotten([subject]):
+            return Erasure("unknown_subject")
+        if not dry_run:
+            self._tombstones.finish()
+        return Erasure("already_erased")
 
     def finish(self) -> list[int]:
-        """Finish the erasures that are open, or were approved and never begun."""
-        finished = self._complete()
+        """Finish what was interrupted, and erase what nothing keeps any longer. Return the completed tombstones."""
+        finished = self._tombstones.finish()
         for case, status in self._gate.unfinished():
             if (case.body.action, status) == (FORGET, "approved"):
                 done = self._forget_approved(case.position)
-                finished += [done.position] if done and done.position and done.status == "completed" else []
+                finished += [done.position] if done and done.position and done.status != "pending" else []
+        for tombstone, survey in self._partial():
+            # It goes on under the intent that was allowed at first.
+            if follow_up := self._gate.run(partial(_follow_up, survey, tombstone)):
+                finished += self._tombstones.finish()
+                self.recipients.notify(follow_up.position)
         return finished
 
-    def _complete(self) -> list[int]:
-        """Carry out the open tombstones, and cover them with a checkpoint."""
-        finished = self._remover.finish_all()
-        self._ledger.witness(self._notary.checkpoint())
-        return finished
-
-    def forget(self, subject: str, reason: str, actor: str | None, *, dry_run: bool) -> Erasure:
-        request = _request(FORGET, subject, reason, actor)
-        return self._forget(request.subjects[0], lambda each, inputs: each.propose(request, inputs), dry_run=dry_run)
-
-    def _forget_approved(self, intent: int) -> Erasure | None:
-        subject = self._subject_of(intent)
-        done = self._forget(subject, lambda each, _: Case.at(each.journal, intent), dry_run=False) if subject else None
-        self._close(intent)
-        return done
-
-    def _close(self, intent: int) -> None:
-        """An approved intent whose subject can no longer be read is denied, and does not stay open."""
-        case, now = self._gate.find(intent)
-        if not case.readable and case.status(now) == "approved":
-            self._gate.run(lambda each: each.settle(Case.at(each.journal, intent), Inputs()))
-
-    def _subject_of(self, intent: int) -> str | None:
-        return next((name for name in self._gate.describe(intent).subjects if isinstance(name, str)), None)
-
-    def _forget(self, subject: str, find: Callable[[Protocol, Inputs], Case], *, dry_run: bool) -> Erasure:
-        while True:
-            # The head is read first: the view must know every key that the records up to it use.
-            size, view = self._log.records.size(), self._log.view()
-            entry = view.entry("subject", subject)
-            if tombstone := _tombstone(view, entry):
-                return self._describe(view.state, tombstone) if dry_run else self._carry_out(tombstone)
-            if entry is None:
-                if not view.forgotten([subject]):
-                    return Erasure("unknown_subject")
-                if not dry_run:
-                    self._complete()
-                return Erasure("already_erased")
-            survey = Survey(subject, entry)
-            survey.update(view, size)
-            plan = Erasure(
-                "planned",
-                survey.events,
-                len(survey.keys),
-                len(survey.streams),
-                _purposes([key.purpose for key in survey.keys]),
-            )
-            if dry_run:
-                held = _held(Journal(view, size), {entry.position, *survey.others})
-                return replace(plan, status="held", why=WORDS["held"]) if held else plan
-            outcome = self._gate.run(partial(self._ask, survey, find))
-            if isinstance(outcome, Record):
-                return replace(self._carry_out(outcome), streams=len(survey.streams))
-            # None: someone else forgot them in the meantime.
-            if outcome is not None:
-                cause = outcome.each(Decision)[-1].body.cause
-                proposal = self._gate.describe(outcome.position)
-                status: Status = "held" if cause == "held" else "denied"
-                if proposal.status == "awaiting_approval":
-                    status = "awaiting_approval"
-                return replace(plan, status=status, intent=proposal.id, why=proposal.why)
-
-    def _carry_out(self, tombstone: Record) -> Erasure:
+    def _after_release(self) -> None:
         try:
-            self._complete()
-        except UnavailableError as error:
-            raise type(error)(
-                f"{error}. The tombstone is recorded, so nobody can read the subject: forget them again to finish"
-            ) from None
-        return self._describe(self._log.state(), tombstone)
+            self.finish()
+        except AccessDeniedError:
+            logger.warning("an erasure that the hold kept may be open: have an officer run `erasures --finish`")
 
-    def _ask(
-        self, survey: Survey, find: Callable[[Protocol, Inputs], Case], protocol: Protocol
-    ) -> Record | Case | None:
-        """The tombstone, or the case that did not get that far."""
-        journal, view = protocol.journal, protocol.journal.view
-        if view.entry("subject", survey.subject) != survey.entry or _tombstone(view, survey.entry):
-            return None
-        survey.update(view, journal.at)
-        inputs = Inputs(others=_held(journal, survey.others))
-        # They may be marked already: a readmission that was asked for and not granted leaves a key.
-        journal.batch.enrol((), readmitting=survey.subject)
-        case = find(protocol, inputs)
-        return protocol.perform(case, inputs, partial(_bury, survey, journal.batch)) or case
+    def _partial(self) -> Iterator[tuple[Record, Survey]]:
+        """The erasures that had to leave a key."""
+        seen: set[bytes] = set()
+        for tombstone, removal in self._gate.journal()[0].backwards(Topic.KEY_FROZEN.of()):
+            journal = self._gate.journal()[0]
+            view = journal.view
+            left = [key for key in view.state.keys(removal.frozen).values() if not (key.erased or key.id in seen)]
+            seen.update(removal.frozen)
+            name = view.name_of(left[0].subject) if left else None
+            if isinstance(name, str) and (person := people.find(view, name)):
+                survey = Survey(person, removal.purposes, removal.frozen if removal.purposes else ())
+                survey.update(view, journal.at)
+                yield tombstone, survey
 
     def readmit(self, subject: str, reason: str, actor: str | None) -> None:
-        request = _request(READMIT, subject, reason, actor)
-        self._gate.require_done(self._readmit(request.subjects[0], lambda each: each.propose(request, Inputs())))
+        request = people.asking("readmit", actor, [names.subject(subject)], reason_text(reason))
+        self._gate.require_done(self._readmit(request.subjects[0], proposing(request)))
 
     def _readmit_approved(self, intent: int) -> None:
-        if subject := self._subject_of(intent):
-            self._readmit(subject, lambda each: Case.at(each.journal, intent), approved=True)
-        self._close(intent)
+        if proposal := self._gate.approved(intent):
+            self._readmit(str(proposal.subjects[0]), approved(intent), asked_before=True)
 
-    def _readmit(self, subject: str, find: Callable[[Protocol], Case], *, approved: bool = False) -> int:
+    def _readmit(self, subject: str, find: Find, *, asked_before: bool = False) -> int:
         """Return the intent's position."""
         view = self._log.view()
         marker = names.marker(view.tag("subject", subject))
-        if _tombstone(view, view.entry("subject", subject)):
-            self._complete()
+        if view.state.pending_removals():
+            self._tombstones.finish()
 
         def admit(protocol: Protocol, case: Case) -> bool:
             # Two people may each have asked for it.
@@ -211,42 +193,73 @@ class Eraser:
 
         def ask(protocol: Protocol) -> tuple[int, bool | None]:
             view = protocol.journal.view
-            if not (approved or view.forgotten([subject])):
+            if not (asked_before or view.forgotten([subject])):
                 raise NotFoundError("nobody with that identifier has been forgotten")
-            if _tombstone(view, view.entry("subject", subject)):
-                raise ConflictError("their erasure is still waiting for a read model: see `cenotaph erasures`")
+            person = people.find(view, subject)
+            if any(key.frozen for key in person.keys(view)) if person else view.entry("subject", subject):
+                raise ConflictError("their erasure is not complete: it is held, or waiting for a read model")
             protocol.journal.batch.enrol((), readmitting=subject)
             case = find(protocol)
             return case.position, protocol.perform(case, Inputs(), partial(admit, protocol))
 
         position, admitted = self._gate.run(ask)
         if admitted:
-            self._ledger.unmark(marker)
+            self._tombstones.ledger.unmark(marker)
         return position
 
 
-def _tombstone(view: View, entry: Entry | None) -> Record | None:
-    """A subject's directory entry stays until their erasure is complete, and leads to its tombstone."""
-    topic = Topic.LOOKUP_REMOVED.of(entry.id if entry else b"")
-    return next((marked.record for marked in view.state.about([topic])[topic]), None)
+def _follow_up(survey: Survey, earlier: Record, protocol: Protocol) -> Record | None:
+    cause = protocol.journal.view.records.with_ids([earlier.causation] if earlier.causation else [])
+    case = next((Case.at(protocol.journal, each.position) for each in cause.values() if each.type == Intent.kind), None)
+    try:
+        outcome = _bury(survey, None, protocol, case, first=False)
+    except _OvertakenError:
+        return None
+    return outcome if isinstance(outcome, Record) else None
 
 
-def _held(journal: Journal, targets: set[int]) -> tuple[int, ...]:
-    return tuple(sorted(target for target in targets if context.held(journal, target)))
-
-
-def _bury(survey: Survey, batch: Batch, case: Case) -> Record:
-    view, number = batch.view, survey.entry.position
-    fresh = [new.key for new in batch.new_keys.values() if new.subject == number]
-    derived = view.subject_keys([DERIVED[0]]).get(DERIVED[0], [])
+def _bury(
+    survey: Survey, redaction: Redaction | None, protocol: Protocol, case: Case | None, *, first: bool = True
+) -> Record | Erasure:
+    journal, person = protocol.journal, survey.person
+    view, batch = journal.view, journal.batch
+    if people.find(view, next(iter(person.entries))) != person:
+        raise _OvertakenError
+    # An approval covers the identifiers that the approver saw.
+    if first and case and case.body.subjects != person.numbers:
+        raise ConflictError("the person's identifiers have changed since this was asked for: ask again")
+    survey.update(view, journal.at)
+    keeper, revision = Keeper(journal, protocol.time), Revision(journal)
+    division = survey.divide(view, keeper)
+    if redaction:
+        redaction.apply(revision, keeper, frozenset(key.id for key in survey.keys))
+    settled = all(key.frozen for key in survey.keys if key.id in division.frozen and key.purpose != GOVERNANCE)
+    marked = survey.purposes or len(view.forgotten(person.entries)) == len(person.entries)
+    if division.frozen and settled and marked and not (division.keys or division.parts or revision.parts):
+        return Erasure("held", kept=division.kept, why=KEPT)
+    whole = not (survey.purposes or division.frozen)
+    fresh = [new.key for new in batch.new_keys.values() if new.subject in person.numbers and not survey.purposes]
+    purposes = visible([key.purpose for key in survey.keys])
+    told = recipients.concerned(journal, purposes) if whole or division.events else []
     removal = Removal(
         "forget",
-        survey.events,
-        (number,),
-        (*(key.id for key in (*survey.keys, *derived)), *fresh),
-        tuple(sorted(survey.parts)),
-        tuple(sorted(survey.lookups)),
-        case.approvers(),
+        division.events + len(revision.events),
+        person.numbers if whole else (),
+        (*division.keys, *(fresh if whole else ())),
+        tuple(sorted({*division.parts, *revision.parts})),
+        tuple(sorted({*division.lookups, *revision.lookups})),
+        kept=division.kept + len(revision.kept),
+        frozen=(*division.frozen, *(() if whole else fresh)),
+        about=() if whole else person.numbers,
+        purposes=survey.purposes,
+        replaced=tuple(revision.replaced),
+        revised=tuple(sorted(revision.revised)),
+        exports=len(exports_of(journal, person)),
+        recipients=tuple(each.name for each in told),
     )
-    batch.chain.writes.markers.append(names.marker(view.tag("subject", survey.subject)))
-    return batch.chain.control(removal, actor=case.actor, causation=case.record.id)
+    if not survey.purposes:
+        batch.chain.writes.markers += [names.marker(view.tag("subject", name)) for name in person.entries]
+    tombstone = entomb(protocol, case, removal)
+    if any(each.url for each in told):
+        recipients.give_notice(journal, tombstone, [*person.entries], purposes)
+    return tombstone

@@ -21,6 +21,7 @@ from cenotaph.projections.manager import Projections
 from cenotaph.proofs.control import Completion, Removal
 from cenotaph.proofs.record import Record, join_parts, split_parts
 from cenotaph.storage import tables
+from cenotaph.storage.records import PAGE
 
 _PURGE_PASSES = 5
 
@@ -58,7 +59,7 @@ class Remover:
 
     def _markers(self, removal: Removal) -> list[bytes]:
         return [
-            names.marker(tag) for (tag,) in self._log.records.among(tables.names, "position", removal.subjects, "tag")
+            names.marker(tag) for (tag,) in self._log.records.among(tables.names, "position", removal.marked, "tag")
         ]
 
     def _destroy(self, state: State, removal: Removal) -> set[bytes]:
@@ -85,7 +86,13 @@ class Remover:
 
     def _covered(self, tombstone: Record, removal: Removal) -> Iterator[list[Record]]:
         yield from sealed_under(self._log.records, removal.keys, 0, tombstone.position)
-        yield list(self._log.records.with_ids({record for record, _ in removal.parts}).values())
+        found = self._log.records.among(tables.events, "id", (record for record, _ in removal.parts), "position")
+        positions = sorted(position for (position,) in found)
+        for start in range(0, len(positions), PAGE):
+            yield from (
+                list(map(Record._make, rows))
+                for rows in self._log.records.pages(positions=positions[start : start + PAGE])
+            )
 
     def _complete(self, tombstone: Record, removal: Removal, completion: Completion, batch: Batch) -> None:
         chain, state = batch.chain, batch.view.state

@@ -1,93 +1,173 @@
-"""Everything in a log that must go with one subject."""
+"""Everything in a log that must go with one person, and which of it has to stay for now."""
 
+from collections.abc import Collection
 from itertools import takewhile
+from typing import NamedTuple
 
 from cenotaph.governance.journal import Journal
 from cenotaph.governance.questions import folded
 from cenotaph.log import names
+from cenotaph.log.drafts import GOVERNANCE
 from cenotaph.log.selection import sealed_under
 from cenotaph.log.state import Key
-from cenotaph.log.view import Entry, View
-from cenotaph.proofs.control import Facts, Intent, Named, is_control
+from cenotaph.log.view import View
+from cenotaph.privacy.keeping import Keeper, Part
+from cenotaph.privacy.people import Person
+from cenotaph.proofs.control import Facts, Intent, KeyAdded, Named, Replacement, is_control
 from cenotaph.proofs.fold import Topic
-from cenotaph.proofs.record import Record
+from cenotaph.proofs.record import Record, split_parts
+
+
+class Division(NamedTuple):
+    keys: tuple[bytes, ...]
+    frozen: tuple[bytes, ...]
+    """The keys that stay, because something under them is kept."""
+    parts: tuple[tuple[bytes, int], ...]
+    lookups: tuple[bytes, ...]
+    events: int
+    kept: int
+    streams: int
 
 
 class Survey:
     """Taken before the tenant's lock, and brought up to date under it, so that appends wait only for what is new."""
 
-    def __init__(self, subject: str, entry: Entry) -> None:
-        self.subject, self.entry = subject, entry
+    def __init__(self, person: Person, purposes: Collection[str] = (), only: Collection[bytes] = ()) -> None:
+        """With `purposes`, or `only` some keys, the person themselves stays."""
+        self.person, self.purposes, self._only = person, tuple(sorted(purposes)), only
         self.keys: list[Key] = []
-        self.events = 0
-        self.streams: set[int] = set()
-        self.lookups = {entry.id}
-        """The subject's own directory entry, and those of names that spell out their identifier."""
-        self.parts: set[tuple[bytes, int]] = set()
-        """Such names, where they are sealed under other people's keys, and the intents that repeat them."""
-        self.others: set[int] = set()
-        """The other subjects who would lose a part, and the resources that would lose their names."""
+        self._parts: list[Part] = []
+        """Those under the keys that are still in the database. A replacement stands as its event would."""
+        self._events: dict[int, Record] = {}
+        self._telling: dict[int, Record] = {}
+        """The names that spell out one of the person's identifiers."""
         self._resources: dict[int, int] = {}
-        """Those resources, and up to which position the intents on each are known."""
+        """Those that name a resource, and up to which position the intents on each are known."""
+        self._repeats: list[tuple[Part, int]] = []
+        """Other people's intents on those resources."""
         self._surveyed = 0
         self._judged: set[int] = set()
 
     def update(self, view: View, last: int) -> None:
-        self.keys = view.state.keys_of([self.entry.position])[self.entry.position]
-        view.confirm_owners([(self.subject, key) for key in self.keys])
+        called = {entry.position: name for name, entry in self.person.entries.items()}
+        self.keys = [
+            key
+            for key in self.person.keys(view)
+            if (not self.purposes or key.purpose in self.purposes) and (not self._only or key.id in self._only)
+        ]
+        view.confirm_owners([(called[key.subject], key) for key in self.keys])
         own = {key.id for key in self.keys}
-        spellings: dict[names.Kind, str] = {
-            "stream": self.subject,
-            "id": self.subject,
-            "resource": folded(self.subject),
+        own_names = list(self.person.entries)
+        spelt: dict[names.Kind, list[str]] = {
+            "stream": own_names,
+            "id": own_names,
+            "resource": [*map(folded, own_names)],
         }
-        same = [entry for kind, name in spellings.items() if (entry := view.entry(kind, name))]
         # These go even if someone else's erasure has taken their text, which leaves nothing to judge.
-        for record in view.state.load([entry.position for entry in same]):
-            self._unlist(view, record)
-        self._judge(view, {entry.position for entry in same}, own)
+        same = [entry.position for kind, each in spelt.items() for entry in view.entries(kind, each).values()]
+        self._telling |= {record.position: record for record in view.state.load(same)}
         for page in sealed_under(view.records, own, self._surveyed, last + 1):
-            events = [record for record in page if not is_control(record.stream)]
-            streams = {record.stream for record in events}
-            ids = {raw for r in events for raw in (r.id, r.correlation, r.causation) if raw}
-            behind = view.records.with_ids([found for raw in ids if (found := names.record_behind(raw))])
-            named = {record.position for record in (*page, *behind.values()) if record.type == Named.kind}
-            intents = [record for record in page if record.type == Intent.kind]
-            named.update(resource for record in intents for resource in view.state.body(record, Intent).resources)
-            facts = [record for record in page if record.type == Facts.kind]
-            named.update(view.state.body(record, Facts).resource for record in facts)
-            self._judge(view, streams | named, own)
-            parts = {keys for r in (*events, *intents, *facts) for keys in r.shape.parts if not own.isdisjoint(keys)}
-            self._share(view, {key for keys in parts for key in keys} - own)
-            self.events += len(events)
-            self.streams |= streams
+            self._judge(view, _names_used(view, page))
+            for record in page:
+                self._add(view, record, own)
         self._surveyed = max(self._surveyed, last)
-        for resource, known in self._resources.items():
-            self._follow(Journal(view, last), resource, known, own)
+        for at, record in () if self.purposes else self._telling.items():
+            if view.state.body(record, Named).of == "resource":
+                self._follow(Journal(view, last), at, own)
 
-    def _follow(self, journal: Journal, resource: int, known: int, own: set[bytes]) -> None:
+    def _follow(self, journal: Journal, resource: int, own: set[bytes]) -> None:
         """An intent holds its resources' names, whoever it is about."""
+        known = self._resources.get(resource, 0)
         entries = journal.backwards(Topic.INTENT_ON.of(resource), resource)
         for record, _ in takewhile(lambda entry: entry.record.position > known, entries):
             if own.isdisjoint(record.shape.keys()) and isinstance(journal.content(record), dict):
-                self.parts.add((record.id, 0))
-                self._share(journal.view, set(record.shape.erasable_keys()))
+                self._repeats.append((Part.of(record, 0), resource))
         self._resources[resource] = max(known, journal.at)
 
-    def _share(self, view: View, keys: set[bytes]) -> None:
-        self.others.update(key.subject for key in view.state.keys(keys).values())
+    def _add(self, view: View, record: Record, own: set[bytes]) -> None:
+        needs = record.shape.parts
+        try:
+            present = [bool(part) for part in split_parts(record.parts, len(needs))]
+        except ValueError:
+            present = [True] * len(needs)  # Damage is no reason to leave it.
+        if not is_control(record.stream):
+            self._events[record.position] = record._replace(parts=b"", detail=b"")
+        for number in (number for number, keys in enumerate(needs) if present[number] and not own.isdisjoint(keys)):
+            part = Part.of(record, number)
+            if record.type == Replacement.kind and (
+                event := self._events.get(view.state.body(record, Replacement).target)
+            ):
+                part = part._replace(position=event.position, stream=event.stream, type=event.type, time=event.time)
+            self._parts.append(part)
 
-    def _unlist(self, view: View, record: Record) -> None:
-        self.lookups.add(record.id)
-        if view.state.body(record, Named).of == "resource":
-            self.others.add(record.position)
-            self._resources.setdefault(record.position, 0)
-
-    def _judge(self, view: View, positions: set[int], own: set[bytes]) -> None:
+    def _judge(self, view: View, positions: set[int]) -> None:
         labels = view.labels(positions - self._judged)
         self._judged |= positions
-        telling = [at for at, label in labels.items() if isinstance(label, str) and names.contains(label, self.subject)]
-        for record in view.state.load(telling):
-            self._unlist(view, record)
-            if own.isdisjoint(record.shape.keys()):
-                self.parts.add((record.id, 0))
+        telling = [
+            at
+            for at, label in labels.items()
+            if isinstance(label, str) and any(names.contains(label, name) for name in self.person.entries)
+        ]
+        self._telling |= {record.position: record for record in view.state.load(telling)}
+
+    def divide(self, view: View, keeper: Keeper) -> Division:
+        own = {key.id for key in self.keys}
+        governing = {key.id for key in self.keys if key.purpose == GOVERNANCE}
+        kept = {part for part in self._parts if part.type != Named.kind and keeper.keeps(part)} if keeper else set()
+        repeated = {(part, resource) for part, resource in self._repeats if keeper and keeper.keeps(part)}
+        held = keeper.resources.intersection(self._resources) | {resource for _, resource in repeated}
+        kept |= {part for part, _ in repeated}
+        kept |= {Part.of(self._telling[resource], 0) for resource in held}
+        # The reasons given about a person go last.
+        frozen = {key for part in kept for key in part.keys} & own | (governing if kept else set())
+        if held:  # Any of their keys may be the one by which a later survey finds the name again.
+            frozen = own
+        staying = {part.stream for part in kept} | held
+
+        def stays(part: Part) -> bool:
+            named = part.type == KeyAdded.kind or (part.type == Named.kind and part.position in staying)
+            return part in kept or (
+                frozen >= own.intersection(part.keys) and (named or not governing.isdisjoint(part.keys))
+            )
+
+        going = [part for part in self._parts if not (frozen and stays(part))]
+        parts = {(part.record, part.number) for part in going if frozen >= own.intersection(part.keys)}
+        telling = [] if self.purposes else [record for at, record in self._telling.items() if at not in staying]
+        elsewhere = (record for record in telling if own.isdisjoint(record.shape.keys()))
+        parts |= {(record.id, 0) for record in elsewhere if not (frozen and view.state.removal_of(record, 0))}
+        repeats = (part for part, _ in self._repeats if part not in kept)
+        parts |= {
+            (p.record, 0)
+            for p in repeats
+            if not (frozen and view.state.removal_of(view.state.load([p.position])[0], 0))
+        }
+        lookups = {record.id for record in telling if not (frozen and view.state.unlisted(record.id))}
+        if not (self.purposes or frozen):
+            lookups |= {entry.id for entry in self.person.entries.values()}
+        events = {part.position: part.stream for part in going if not is_control(part.stream)}
+        return Division(
+            tuple(sorted(own - frozen)),
+            tuple(sorted(frozen)),
+            tuple(sorted(parts)),
+            tuple(sorted(lookups)),
+            len(events),
+            len({part.position for part in kept if not is_control(part.stream)}),
+            len(set(events.values())),
+        )
+
+
+def _names_used(view: View, page: list[Record]) -> set[int]:
+    """The positions of the `$name` records that these records are, or use."""
+    events = [record for record in page if not is_control(record.stream)]
+    ids = {raw for record in events for raw in (record.id, record.correlation, record.causation) if raw}
+    behind = view.records.with_ids([found for raw in ids if (found := names.record_behind(raw))])
+    used = {record.stream for record in events}
+    for record in (*page, *behind.values()):
+        if record.type == Named.kind:
+            used.add(record.position)
+        elif record.type == Intent.kind:
+            used.update(view.state.body(record, Intent).resources)
+        elif record.type == Facts.kind:
+            facts = view.state.body(record, Facts)
+            used.update((facts.resource, *facts.depends_on))
+    return used

@@ -1,5 +1,6 @@
 """Control records: clear bodies of numbers, ids and digests, which an auditor reads without any key."""
 
+from datetime import date
 from typing import Annotated, ClassVar, Literal
 
 import msgspec
@@ -75,7 +76,23 @@ class Removal(Body, frozen=True):
     """The ids of the records whose directory entries go."""
     approvers: tuple[int, ...] = ()
     kept: int = 0
-    """How many of the subject's records a hold left in place."""
+    """How many events a hold or a minimum period left in place."""
+    frozen: tuple[bytes, ...] = ()
+    """The keys that stay for their sake. What is under them is restricted."""
+    about: tuple[Number, ...] = ()
+    """Whom it concerns, where it does not take them whole."""
+    purposes: tuple[str, ...] = ()
+    replaced: tuple[tuple[bytes, Number, Number], ...] = ()
+    """Record id, part index, and the position of the `$replacement` that reads give from here on."""
+    revised: tuple[bytes, ...] = ()
+    """The first key of each of those parts."""
+    exports: Number = 0
+    recipients: tuple[str, ...] = ()
+
+    @property
+    def marked(self) -> tuple[int, ...]:
+        """The subjects whose identifiers are refused from here on."""
+        return self.subjects or (self.about if self.frozen and not self.purposes else ())
 
 
 class Completion(Body, frozen=True):
@@ -135,10 +152,13 @@ class Hold(Body, frozen=True):
     """The part holds the reason."""
 
     kind: ClassVar[str] = "$hold"
-    on: Literal["subject", "resource"]
+    on: Literal["subject", "resource", "stream", "purpose"]
     target: Number
+    """0 for a hold on a purpose."""
     in_force: Number
     """How many holds are on the target from here on."""
+    purpose: str | None = None
+    review: date | None = None
 
 
 class Release(Body, frozen=True):
@@ -249,12 +269,105 @@ class Outcome(Step, frozen=True):
     error: str | None = None
 
 
+class Replacement(Body, frozen=True):
+    """The part holds a new value for one of the event's at `target`. It counts once a removal lists it."""
+
+    kind: ClassVar[str] = "$replacement"
+    stream: ClassVar[int] = PLAIN_CONTROL
+    target: Number
+    part: Number
+
+
+class Link(Body, frozen=True):
+    """Two subjects are one person, or are not after all."""
+
+    kind: ClassVar[str] = "$link"
+    subjects: tuple[Number, Number]
+    active: bool
+
+
+class Restriction(Body, frozen=True):
+    kind: ClassVar[str] = "$restriction"
+    subjects: tuple[Number, ...]
+    active: bool
+
+
+Days = Annotated[int, msgspec.Meta(ge=1, le=365_000)]
+
+
+class Rule(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
+    """How long events are kept, at most and at least. Without a purpose or a type, it is for any."""
+
+    purpose: str | None = None
+    type: str | None = None
+    keep_days: Days | None = None
+    minimum_days: Annotated[int, msgspec.Meta(ge=0, le=365_000)] = 0
+
+
+class Retention(Body, frozen=True):
+    kind: ClassVar[str] = "$retention"
+    rules: tuple[Rule, ...]
+
+
+Right = Literal["erasure", "access", "portability", "correction", "restriction"]
+Regime = Literal["gdpr", "ccpa"]
+
+
+class Petition(Body, frozen=True):
+    """A person asked for one of their rights. Subject 0 was already forgotten. The part, if any, holds a note."""
+
+    kind: ClassVar[str] = "$request"
+    right: Right
+    regime: Regime
+    received: date
+    subject: Number = 0
+
+
+class Answer(Body, frozen=True):
+    """The part, if any, holds a note."""
+
+    kind: ClassVar[str] = "$answer"
+    request: Number
+    status: Literal["extended", "completed", "refused"]
+    grounds: str | None = None
+
+
+class Recipient(Body, frozen=True):
+    """The part, if any, holds the URL for notices."""
+
+    kind: ClassVar[str] = "$recipient"
+    name: str
+    active: bool
+    purposes: tuple[str, ...] = ()
+
+
+class Notice(Body, frozen=True):
+    """The part holds what recipients are to be told of a removal."""
+
+    kind: ClassVar[str] = "$notice"
+    removal: Number
+
+
+class Receipt(Body, frozen=True):
+    kind: ClassVar[str] = "$receipt"
+    removal: Number
+    recipient: str
+
+
+class Rotation(Body, frozen=True):
+    """What is about nobody is sealed under this key from here on."""
+
+    kind: ClassVar[str] = "$rotation"
+    key: bytes
+
+
 KINDS: dict[str, type[Body]] = {
     body.kind: body
     for group in (
         (Genesis, Signers, KeyAdded, Named, Removal, Completion, Readmission, Restore),
         (Activation, Registration, Hold, Release, Facts, Dependants),
         (Intent, Decision, Approval, Contract, Redemption, Revocation, Outcome),
+        (Replacement, Link, Restriction, Retention, Petition, Answer, Recipient, Notice, Receipt, Rotation),
     )
     for body in group
 }

@@ -34,6 +34,15 @@ class Topic(bytes, Enum):
     ESCALATED_CALL = b"e"
     CONTRACT_ON = b"g"
     TALLY = b"t"
+    KEY_FROZEN = b"F"
+    KEY_REVISED = b"w"
+    REPLACED = b"P"
+    LINKS_OF = b"j"
+    RESTRICTION_OF = b"b"
+    RETENTION = b"m"
+    ANSWER_TO = b"q"
+    RECIPIENTS = b"R"
+    RECEIPT_OF = b"A"
     INTENT_ON = b"r"
     RESTORED = b"z"
 
@@ -63,6 +72,9 @@ def topics(layout: Layout, body: Body | None = None) -> set[bytes]:
             found |= {Topic.KEY_REMOVED.of(key) for key in body.keys}
             found |= {Topic.PART_REMOVED.of(record) for record, _ in body.parts}
             found |= {Topic.LOOKUP_REMOVED.of(record) for record in body.lookups}
+            found |= {Topic.KEY_FROZEN.of(*each) for key in body.frozen for each in ((), (key,))}
+            found |= {Topic.KEY_REVISED.of(key) for key in body.revised}
+            found |= {Topic.REPLACED.of(record) for record, _, _ in body.replaced}
         case Completion():
             found.add(Topic.COMPLETED.of(body.removal))
         case Restore():
@@ -91,6 +103,20 @@ def _governed(actor: int, body: Body) -> Iterator[bytes]:
             yield from map(Topic.DEPENDANTS_OF.of, (*body.linked, *body.unlinked))
         case control.Dependants():
             yield Topic.DEPENDANTS_OF.of(body.resource)
+        case control.Link():
+            yield from map(Topic.LINKS_OF.of, body.subjects)
+        case control.Restriction():
+            yield from map(Topic.RESTRICTION_OF.of, body.subjects)
+        case control.Retention():
+            yield Topic.RETENTION.of()
+        case control.Petition():
+            yield Topic.ANSWER_TO.of()
+        case control.Answer():
+            yield Topic.ANSWER_TO.of(body.request)
+        case control.Recipient():
+            yield Topic.RECIPIENTS.of()
+        case control.Receipt():
+            yield Topic.RECEIPT_OF.of(body.removal)
         case control.Activation():
             yield Topic.POLICIES.of()
         case control.Registration():

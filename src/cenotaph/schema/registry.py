@@ -121,6 +121,8 @@ class Registry:
         try:
             risen = list(self._rise((event.type, event.schema_version), Shaped(event.data)))
         except SchemaError as error:
+            if event.revised and not isinstance(event.data, Unreadable):
+                return self.upcast(event.blanked())
             raise SchemaError(f"position {event.position}: {error}") from None
         return [
             event.recast(name, version, data, shaped.data, filled, index)

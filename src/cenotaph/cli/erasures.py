@@ -1,0 +1,110 @@
+"""How removals are reported: one, or a list of them."""
+
+import sys
+from contextlib import redirect_stdout
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from cenotaph.cli import output
+from cenotaph.cli.common import FAILED, NOT_DONE, NOT_FOUND, Place, confirm
+from cenotaph.cli.output import counted, note, say
+from cenotaph.errors import InputError
+
+if TYPE_CHECKING:
+    from cenotaph.privacy.tombstones import Erasure
+
+EXIT_CODES = {"unknown_subject": NOT_FOUND, "denied": FAILED} | dict.fromkeys(
+    ("pending", "partial", "held", "awaiting_approval"), NOT_DONE
+)
+
+
+def scope(erasure: "Erasure") -> str:
+    streams = f" in {counted(erasure.streams, 'stream')}" if erasure.streams else ""
+    purposes = f" (purpose: {', '.join(erasure.purposes)})" if erasure.purposes else ""
+    return f"{counted(erasure.events, 'event')}{streams}{purposes}"
+
+
+def kept(erasure: "Erasure") -> str:
+    return f" A hold or a minimum retention period keeps {counted(erasure.kept, 'event')}." if erasure.kept else ""
+
+
+def summary(erasure: "Erasure") -> str:
+    noun, verb = {
+        "redaction": ("Redaction", "redact"),
+        "correction": ("Correction", "correct"),
+        "expiry": ("Expiry", "purge"),
+    }.get(erasure.cause, ("Erasure", "erase"))
+    done, forget = f"{verb.removesuffix('e')}ed", noun == "Erasure"
+    keys = ", and their keys destroyed" if forget else ""
+    later = " It is restricted, and goes by itself once nothing keeps it." if forget else ""
+    waits = (
+        f"It waits for: {', '.join(erasure.waiting_for)}." if erasure.waiting_for else "Run this again to finish it."
+    )
+    if erasure.status == "completed" and erasure.position is None:
+        return f"There was nothing to {verb}.{kept(erasure)}"
+    return {
+        "planned": f"This would {verb} {scope(erasure)}.{kept(erasure)} Nothing was changed.",
+        "pending": f"{noun} {erasure.position} is recorded, and not complete. {waits}",
+        "completed": f"{noun} {erasure.position} completed: {scope(erasure)} {done}{keys}.{kept(erasure)}",
+        "partial": f"{noun} {erasure.position} is partial: {scope(erasure)} {done}.{kept(erasure)}{later}",
+        "held": f"Nothing was {done}: a hold or a minimum retention period keeps it.{later}",
+        "awaiting_approval": f"Nothing is {done} yet. {erasure.why} See: cenotaph approvals show {erasure.intent}",
+        "denied": f"Nothing was {done}. {erasure.why} (intent {erasure.intent})",
+        "already_erased": "That was already erased.",
+        "unknown_subject": "There is no such subject, or nothing under that purpose, and nothing was changed. "
+        "Check the spelling and the tenant.",
+    }[erasure.status]
+
+
+def conclude(erasure: "Erasure", as_json: bool) -> None:
+    """Report it, and end with its exit code."""
+    if as_json:
+        output.json_lines([erasure])
+    else:
+        (note if erasure.status == "unknown_subject" else say)(summary(erasure))
+    if erasure.status in EXIT_CODES:
+        sys.exit(EXIT_CODES[erasure.status])
+
+
+def forget_list(
+    place: Place, sheet: Path, column: str | None, options: dict[str, Any], yes: bool, dry_run: bool, as_json: bool
+) -> None:
+    import msgspec
+
+    from cenotaph.privacy.lists import read_list
+
+    listed = read_list(sheet, column)
+    if not listed.rows:
+        raise InputError(f"{sheet} lists nobody")
+    if listed.column:
+        note(f"Took the identifiers from the column {listed.column}.")
+
+    def outcomes(*, dry_run: bool) -> list[dict[str, Any]]:
+        found = []
+        with output.progress("Checking" if dry_run else "Forgetting") as progress:
+            for row in listed.rows:
+                outcome = {"status": "invalid", "events": 0, "kept": 0, "why": row.problem}
+                if row.subject:
+                    outcome = msgspec.to_builtins(store.forget(row.subject, dry_run=dry_run, **options))
+                found.append({"row": row.number, "subject": row.subject, **outcome})
+                if progress:
+                    progress(len(found), len(listed.rows))
+        return found
+
+    def show(found: list[dict[str, Any]]) -> None:
+        cells = (
+            (it["row"], it["subject"] or "", it["status"], it["events"], it["kept"], it["why"] or "") for it in found
+        )
+        output.table(("Row", "Subject", "Outcome", "Events", "Kept", "Note"), cells)
+
+    with place.open(read_only=dry_run) as store:
+        store.unlock()
+        if not (yes or dry_run):
+            with redirect_stdout(sys.stderr):
+                show(plans := outcomes(dry_run=True))
+            if count := len({it["subject"] for it in plans if it["status"] == "planned"}):
+                confirm(f"Forget {counted(count, 'subject')}? It cannot be undone.")
+        done = outcomes(dry_run=dry_run)
+    (output.json_lines if as_json else show)(done)
+    if any(it["status"] not in ("completed", "already_erased", "planned") for it in done):
+        sys.exit(NOT_DONE)

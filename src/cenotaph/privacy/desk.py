@@ -1,0 +1,42 @@
+"""`store.privacy`: the compliance officer's desk. Every operation is governed, and on the record."""
+
+from collections.abc import Callable
+from datetime import date
+from pathlib import Path
+
+from cenotaph.log.feed import Feed
+from cenotaph.privacy.editing import Editor
+from cenotaph.privacy.exporting import Export, export
+from cenotaph.privacy.forgetting import Eraser
+from cenotaph.privacy.reporting import DeskReport, report
+from cenotaph.privacy.requests import Register
+from cenotaph.privacy.retention import Retention
+from cenotaph.privacy.subjects import Subjects
+from cenotaph.privacy.tombstones import Tombstones
+
+
+class Desk:
+    def __init__(self, tombstones: Tombstones, eraser: Eraser, feed: Callable[[], Feed]) -> None:
+        self._gate = tombstones.gate
+        self.requests = Register(self._gate)
+        self.subjects = Subjects(tombstones)
+        self.recipients = eraser.recipients
+        self.retention = Retention(tombstones, eraser.finish)
+        editor = Editor(tombstones, feed)
+        self.find, self.redact, self.correct = editor.find, editor.redact, editor.correct
+        self.forget_all = eraser.forget_all
+
+    def export(
+        self,
+        subject: str,
+        file: str | Path,
+        *,
+        actor: str | None,
+        reason: str | None = None,
+        include_shared: bool = False,
+    ) -> Export:
+        """Write a ZIP of all that is held about a person, restricted or not, without what is other people's."""
+        return export(self._gate, subject, Path(file), reason, actor, include_shared)
+
+    def report(self, since: date, until: date | None = None) -> DeskReport:
+        return report(self._gate, self.requests, since, until)

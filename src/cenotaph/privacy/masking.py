@@ -1,0 +1,90 @@
+"""Finding a text in JSON values, and blanking it out."""
+
+import json
+import re
+import unicodedata
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from cenotaph.errors import InputError
+from cenotaph.log import names
+
+MASK = "[redacted]"
+SHORTEST = 2
+_AROUND = 40
+_WORDS_APART = 4
+
+# Tool results are JSON inside a string, where a full name runs on from one field into the next.
+_NEXT_FIELD = r'\\?"\s*,\s*\\?"[\w -]{1,40}\\?"\s*:\s*\\?"'
+_BETWEEN_WORDS = rf"(?:(?:\s|\\[nrt])+|{_NEXT_FIELD})"
+
+
+def _edge(character: str) -> str:
+    """What must not touch this end of a match. Scripts without case are written without spaces."""
+    return r"\d" if character.isdigit() else r"[^\W\d_]" if character.lower() != character.upper() else r"[^\s\S]"
+
+
+def _blank(match: re.Match[str]) -> str:
+    """A mask for each field that the match runs through."""
+    return MASK + "".join(boundary + MASK for boundary in re.findall(_NEXT_FIELD, match[0]))
+
+
+class Masker:
+    """Matches whole words in any case and spacing, also across neighbouring fields and as JSON escapes them."""
+
+    def __init__(self, texts: Sequence[str] | str) -> None:
+        self.texts = sorted(
+            {names.text(text, "text").strip() for text in ([texts] if isinstance(texts, str) else texts)}
+        )
+        if not self.texts or min(map(len, self.texts)) < SHORTEST:
+            raise InputError(f"give a text of at least {SHORTEST} characters")
+        if any(text.casefold() in MASK for text in self.texts if len(text) > 7):
+            raise InputError("that text is the mask itself")
+        self._several_words = any(len(text.split()) > 1 for text in self.texts)
+        patterns = []
+        for text in sorted(self.texts, key=len, reverse=True):
+            forms = {
+                unicodedata.normalize(form, each)
+                for form in ("NFC", "NFD")
+                for each in (text, text.title(), text.upper(), text.lower())
+            }
+            for form in sorted(forms | {json.dumps(form)[1:-1] for form in forms}, key=len, reverse=True):
+                words = _BETWEEN_WORDS.join(map(re.escape, form.split()))
+                patterns.append(rf"(?:(?<!{_edge(text[0])})|(?<=\\[nrt])){words}(?!{_edge(text[-1])}|[\u0300-\u036f])")
+        self._pattern = re.compile("|".join(dict.fromkeys(patterns)), re.IGNORECASE)
+
+    def _spread(self, fields: dict[str, Any]) -> Iterator[list[str]]:
+        """The runs of neighbouring fields that together are one of the texts, as a first and a last name are."""
+        labels, values = list(fields), list(fields.values())
+        for start in range(len(values) - 1) if self._several_words else ():
+            for end in range(start + 2, min(len(values), start + _WORDS_APART) + 1):
+                run = values[start:end]
+                if all(isinstance(each, str) and each for each in run) and self._pattern.fullmatch(" ".join(run)):
+                    yield labels[start:end]
+
+    def excerpts(self, value: Any) -> Iterator[str]:
+        if isinstance(value, dict):
+            yield from (" ".join(value[name] for name in run) for run in self._spread(value))
+            value = [*value, *value.values()]
+        if isinstance(value, list):
+            for item in value:
+                yield from self.excerpts(item)
+        elif isinstance(value, str) or type(value) is int:
+            for match in self._pattern.finditer(text := str(value)):
+                yield text[max(0, match.start() - _AROUND) : match.end() + _AROUND]
+
+    def mask(self, value: Any, *, keys: bool = True) -> Any:
+        if isinstance(value, dict):
+            masked: dict[str, Any] = {}
+            spread = {name for run in self._spread(value) for name in run}
+            for key, item in value.items():
+                name = self.mask(key) if keys else key
+                while name != key and (name in masked or name in value):
+                    name += "_"
+                masked[name] = MASK if key in spread else self.mask(item, keys=keys)
+            return masked
+        if isinstance(value, list):
+            return [self.mask(item, keys=keys) for item in value]
+        if (isinstance(value, str) or type(value) is int) and self._pattern.search(str(value)):
+            return self._pattern.sub(_blank, str(value))
+        return value
