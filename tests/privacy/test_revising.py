@@ -169,3 +169,97 @@ def test_a_typed_event_is_corrected_in_its_owners_part_and_must_stay_readable(si
     store.forget("marta", **WHY)
     assert store.privacy.find("BE99", **WHY) == []
     assert next(store.read("ledger")).data.parties[1].role == "agent"
+
+
+@pytest.mark.parametrize("drop", [False, True])
+def test_a_redaction_reaches_values_that_corrections_left_in_the_log(store, drop):
+    position = say(store, "marta", "Noah came")
+    store.privacy.correct(position, {"text": "Noah left"}, **WHY)
+    store.privacy.correct(position, {"text": "Liam left"}, **WHY)
+
+    assert store.privacy.find("Noah", **WHY)[0].excerpts == ("Noah came", "Noah left")
+    assert store.privacy.redact("Noah", drop=drop, **WHY).events == 1
+
+    assert (texts(store), store.privacy.find("Noah", **WHY)) == (["Liam left"], [])
+    assert store.verify(deep=True).complete
+
+
+def test_a_wrong_value_that_a_hold_kept_can_be_purged_after_its_release(store):
+    position = say(store, "marta", "Gent")
+    hold = store.governance.place_hold("marta", **WHY)
+    assert store.privacy.correct(position, {"text": "Ghent"}, purge=True, **WHY).status == "partial"
+    assert store.privacy.redact("Gent", **WHY).status == "held"
+    store.governance.release_hold(hold, **WHY)
+
+    assert store.privacy.correct(position, {"text": "Ghent"}, purge=True, **WHY).status == "completed"
+
+    assert (texts(store), store.privacy.find("Gent", **WHY)) == (["Ghent"], [])
+    assert store.verify(deep=True).complete
+    with pytest.raises(InputError, match="already"):
+        store.privacy.correct(position, {"text": "Ghent"}, purge=True, **WHY)
+
+
+def test_a_redaction_leaves_a_held_stream_and_a_held_resource_their_names(store):
+    say(store, "marta", "hello", stream="trip with Noah")
+    store.governance.declare("noah.pdf", subject="marta")
+    holds = [
+        store.governance.place_hold(stream="trip with Noah", **WHY),
+        store.governance.place_hold(resource="noah.pdf", **WHY),
+    ]
+
+    assert store.privacy.redact("Noah", **WHY).status == "held"
+
+    assert [hold.name for hold in store.governance.holds()] == ["trip with Noah", "noah.pdf"]
+    assert len(list(store.read("trip with Noah"))) == 1
+    for hold in holds:
+        store.governance.release_hold(hold, **WHY)
+    assert store.privacy.redact("Noah", **WHY).status == "completed"
+    assert store.privacy.find("Noah", **WHY) == []
+
+
+def test_forgetting_a_purpose_with_mentions_does_not_keep_the_text(store):
+    say(store, "n@example.org", "offer", purpose="marketing")
+    say(store, "marta", "Noah is my brother")
+
+    done = store.forget("n@example.org", purposes=["marketing"], mentions=["Noah"], reason="Noah asked", actor="olga")
+
+    assert (done.status, store.privacy.find("Noah", **WHY)) == ("completed", [])
+    assert store.certificate_page(done.position)
+    assert store.verify(deep=True).complete
+
+
+def test_a_forget_says_that_a_kept_mention_does_not_go_by_itself(site, store):
+    say(store, "n@example.org", "hello")
+    say(store, "marta", "Noah is my brother")
+    store.governance.place_hold("marta", **WHY)
+    forget = "forget", "n@example.org", "--mentions", "Noah", "--reason", "asked"
+
+    assert "also redact the mentions" in site.cli(*forget, "--dry-run").stdout
+    assert "redact it again" in site.cli(*forget, "--yes", code=3).stdout
+
+
+def test_bad_changes_and_urls_are_refused_plainly(site, store):
+    position = say(store, "marta")
+
+    for change in (("--set", "=x"), ("--set-json", "text"), ("--set-json", "text=" + "[" * 100_000)):
+        site.cli("correct", position, *change, "--purge", "--reason", "r", code=2)
+    for url in ("https://[", "https://", "https://crm.example.org:port"):
+        assert "not valid" in site.cli("recipients", "add", "crm", "--url", url, code=2).stderr
+
+    assert (texts(store), store.privacy.recipients.list()) == (["hello"], [])
+
+
+def test_a_redaction_leaves_others_that_await_approval(site, store):
+    say(store, "marta", "Noah and Liam")
+    store.governance.activate("four-eyes", actor="olga")
+    first, second = (store.privacy.redact(name, **WHY).intent for name in ("Noah", "Liam"))
+
+    store.governance.grant(first, by="sam", reason="Noah asked")
+
+    assert isinstance(store.governance.explain(first).arguments, Erased)
+    assert "Noah" not in site.cli("explain", first).stdout
+    assert store.verify(deep=True).complete
+    assert store.governance.grant(second, by="sam", reason="checked").status == "succeeded"
+    assert texts(store) == ["[redacted] and [redacted]"]
+    assert isinstance(store.governance.explain(second).arguments, Erased)
+    assert store.verify(deep=True).complete

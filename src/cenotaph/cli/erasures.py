@@ -28,7 +28,7 @@ def kept(erasure: "Erasure") -> str:
     return f" A hold or a minimum retention period keeps {counted(erasure.kept, 'event')}." if erasure.kept else ""
 
 
-def summary(erasure: "Erasure") -> str:
+def summary(erasure: "Erasure", *, mentions: bool = False) -> str:
     noun, verb = {
         "redaction": ("Redaction", "redact"),
         "correction": ("Correction", "correct"),
@@ -37,13 +37,16 @@ def summary(erasure: "Erasure") -> str:
     done, forget = f"{verb.removesuffix('e')}ed", noun == "Erasure"
     keys = ", and their keys destroyed" if forget else ""
     later = " It is restricted, and goes by itself once nothing keeps it." if forget else ""
+    if mentions:
+        later = " What is theirs goes by itself once nothing keeps it. A kept mention does not: redact it again then."
+    uncounted = " It would also redact the mentions, which `cenotaph find` shows." if mentions else ""
     waits = (
         f"It waits for: {', '.join(erasure.waiting_for)}." if erasure.waiting_for else "Run this again to finish it."
     )
     if erasure.status == "completed" and erasure.position is None:
         return f"There was nothing to {verb}.{kept(erasure)}"
     return {
-        "planned": f"This would {verb} {scope(erasure)}.{kept(erasure)} Nothing was changed.",
+        "planned": f"This would {verb} {scope(erasure)}.{kept(erasure)}{uncounted} Nothing was changed.",
         "pending": f"{noun} {erasure.position} is recorded, and not complete. {waits}",
         "completed": f"{noun} {erasure.position} completed: {scope(erasure)} {done}{keys}.{kept(erasure)}",
         "partial": f"{noun} {erasure.position} is partial: {scope(erasure)} {done}.{kept(erasure)}{later}",
@@ -56,12 +59,12 @@ def summary(erasure: "Erasure") -> str:
     }[erasure.status]
 
 
-def conclude(erasure: "Erasure", as_json: bool) -> None:
+def conclude(erasure: "Erasure", as_json: bool, *, mentions: bool = False) -> None:
     """Report it, and end with its exit code."""
     if as_json:
         output.json_lines([erasure])
     else:
-        (note if erasure.status == "unknown_subject" else say)(summary(erasure))
+        (note if erasure.status == "unknown_subject" else say)(summary(erasure, mentions=mentions))
     if erasure.status in EXIT_CODES:
         sys.exit(EXIT_CODES[erasure.status])
 

@@ -101,9 +101,9 @@ def forget(
                 else:
                     note(f"No certificate was written to {file}. `cenotaph erasures` lists those that have one.")
         except BaseException:
-            note(summary(done))
+            note(summary(done, mentions=bool(mentions)))
             raise
-    conclude(done, as_json)
+    conclude(done, as_json, mentions=bool(mentions))
 
 
 def _write_certificate(store: "Store", erasure: int, file: Path, addressee: str | None) -> None:

@@ -245,12 +245,15 @@ def correct(
     changes: dict[str, Any] = {}
     for pairs, convert in ((texts, str), (values, json.loads)):
         for field, equals, value in (pair.partition("=") for pair in pairs):
+            # An empty path is the whole payload, which an unset shell variable must not replace.
+            if not equals or (convert is str and not field):
+                raise InputError("write a change as FIELD=VALUE")
             try:
                 changes[field] = convert(value)
             except ValueError:
                 raise InputError(f"the value of {field} is not JSON") from None
-            if not equals:
-                raise InputError("write a change as FIELD=VALUE")
+            except RecursionError:
+                raise InputError(f"the value of {field} is nested too deep") from None
     if not changes:
         raise InputError("say what to correct, with --set FIELD=TEXT")
     with place.open() as store:

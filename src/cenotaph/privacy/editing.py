@@ -44,7 +44,7 @@ class Editor:
         masker, number = Masker(text), self._number(within)
         self._gate.permit(people.asking("find", actor, (), masker.mask(reason_text(reason))))
         hits = mentions.search(self._log, masker, number, self._log.records.size(), progress)
-        return [mentions.mention(self._log.view(), hit, masker) for hit in hits]
+        return [mentions.mention(self._log.view(), hit) for hit in hits]
 
     def _number(self, subject: str | None) -> int | None:
         return None if subject is None else people.require(self._log.view(), subject).numbers[0]
@@ -80,10 +80,17 @@ class Editor:
             )
 
     def _redact(self, redaction: Redaction, find: Find) -> Erasure:
+        waiting = [case for case, _ in self._gate.unfinished() if case.readable]
+
         def work(protocol: Protocol, case: Case) -> Record:
             revision = Revision(protocol.journal)
             redaction.apply(revision, Keeper(protocol.journal, protocol.time))
-            return entomb(protocol, case, revision.removal("redaction", keys=case.keys))
+            shared = any(other.keys == case.keys and other.position != case.position for other in waiting)
+            if shared:
+                # Redactions that await approval need the key, so this one's texts are purged from under it.
+                own = (case.record, *(step.record for step in case.steps))
+                revision.parts += [(record.id, 0) for record in own if case.keys in record.shape.parts]
+            return entomb(protocol, case, revision.removal("redaction", keys=() if shared else case.keys))
 
         return self._tombstones.govern("redaction", find, work)
 
@@ -96,7 +103,7 @@ class Editor:
         """
         record = self._event(position)
         view = self._log.view()
-        parts, data = corrected(view, record, changes)
+        parts, data = corrected(view, record, changes, purge)
         if not parts:
             raise InputError("the event has those values already")
         [event] = reader.to_events(view, [record[:-1]])
@@ -136,7 +143,7 @@ class Editor:
         def work(protocol: Protocol, case: Case) -> Record | Erasure:
             journal, given = protocol.journal, case.given("arguments")
             record, revision, keeper = self._event(given["position"]), Revision(journal), Keeper(journal, protocol.time)
-            parts, _ = corrected(journal.view, record, given["changes"])
+            parts, _ = corrected(journal.view, record, given["changes"], given["purge"])
             for number, value in parts.items():
                 if given["purge"] and keeper.keeps(Part.of(record, number)):
                     revision.kept.add(record.position)

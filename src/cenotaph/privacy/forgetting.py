@@ -233,6 +233,9 @@ def _bury(
     division = survey.divide(view, keeper)
     if redaction:
         redaction.apply(revision, keeper, frozenset(key.id for key in survey.keys))
+        # The intent holds the texts, under a key that stays if the person does.
+        if survey.purposes and case:
+            revision.parts.append((case.record.id, 0))
     settled = all(key.frozen for key in survey.keys if key.id in division.frozen and key.purpose != GOVERNANCE)
     marked = survey.purposes or len(view.forgotten(person.entries)) == len(person.entries)
     if division.frozen and settled and marked and not (division.keys or division.parts or revision.parts):

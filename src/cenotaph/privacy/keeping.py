@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from cenotaph.governance import context
 from cenotaph.governance.journal import Journal
-from cenotaph.proofs.control import Rule, is_control
+from cenotaph.proofs.control import Named, Rule, is_control
 from cenotaph.proofs.fold import Topic
 from cenotaph.proofs.keyid import is_erasable
 from cenotaph.proofs.record import Record
@@ -51,7 +51,7 @@ class Keeper:
         holds = [entry.body for entry in context.holds(journal, Topic.HOLD_ON.of())]
         self._streams = {hold.target for hold in holds if hold.on == "stream"}
         self.resources = {hold.target for hold in holds if hold.on == "resource"}
-        """A held resource keeps its name, by which the hold is found."""
+        """A held resource or stream keeps its name, by which the hold is found."""
         self._owners: set[tuple[int | None, str | None]] = {(None, h.purpose) for h in holds if h.on == "purpose"}
         for hold in (hold for hold in holds if hold.on == "subject"):
             self._owners |= {(subject, hold.purpose) for subject in self._state.linked(hold.target)}
@@ -60,6 +60,8 @@ class Keeper:
         return bool(self._minimums or self._streams or self._owners or self.resources)
 
     def keeps(self, part: Part) -> bool:
+        if part.type == Named.kind and (part.position in self._streams or part.position in self.resources):
+            return True
         keys = self._state.keys(part.keys).values()
         owners = {
             each for key in keys for each in ((key.subject, None), (key.subject, key.purpose), (None, key.purpose))

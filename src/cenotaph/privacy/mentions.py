@@ -12,7 +12,7 @@ from cenotaph.log.view import View
 from cenotaph.privacy.masking import Masker
 from cenotaph.proofs import control
 from cenotaph.proofs.control import Named, is_control
-from cenotaph.proofs.record import Record
+from cenotaph.proofs.record import Record, split_parts
 
 # A subject's own name is a forget's business, a replacement is reached through its event, and the rest are in force.
 _PASSED_OVER = {
@@ -43,11 +43,25 @@ class Hit(NamedTuple):
     number: int
     """The part's."""
     value: Any
+    """What the part reads as."""
+    excerpts: list[str]
+    superseded: bool
+    """Whether the text is only in values that a correction replaced and did not purge."""
 
 
-def content(hit: Hit) -> Any:
-    """What was recorded, without the list of slots that ends a typed event's first part."""
-    return hit.value[:2] if hit.number == 0 and isinstance(hit.value, list) else hit.value
+def _excerpts(masker: Masker, number: int, value: Any) -> list[str]:
+    """From what was recorded, without the list of slots that ends a typed event's first part."""
+    return list(masker.excerpts(value[:2] if number == 0 and isinstance(value, list) else value))
+
+
+def superseded(view: View, record: Record, number: int) -> list[Any]:
+    """The earlier values of a readable part that are still in the log."""
+    copies = view.state.replacements(record, number)
+    if not copies:
+        return []
+    first = view.open_part(record, number, split_parts(record.parts, len(record.shape.parts))[number])
+    earlier = (first, *(view.open(copy)[0] for copy in copies[:-1]))
+    return [payload.decode(part) for part in earlier if isinstance(part, bytes)]
 
 
 def hits_in(view: View, record: Record, masker: Masker) -> Iterator[Hit]:
@@ -56,9 +70,11 @@ def hits_in(view: View, record: Record, masker: Masker) -> Iterator[Hit]:
     own = {key.id for key in view.subject_keys([TEXTS]).get(TEXTS, ())} if is_control(record.stream) else set()
     for number, part in enumerate(view.open(record)):
         if isinstance(part, bytes) and own.isdisjoint(record.shape.parts[number]):
-            hit = Hit(record, number, names.from_bytes(part) if record.type == Named.kind else payload.decode(part))
-            if any(True for _ in masker.excerpts(content(hit))):
-                yield hit
+            value = names.from_bytes(part) if record.type == Named.kind else payload.decode(part)
+            if found := _excerpts(masker, number, value):
+                yield Hit(record, number, value, found, False)
+            elif found := [each for old in superseded(view, record, number) for each in _excerpts(masker, number, old)]:
+                yield Hit(record, number, value, found, True)
 
 
 def keys_of(view: View, subject: int) -> set[bytes]:
@@ -81,7 +97,7 @@ def search(
             progress(records[-1].position, last)
 
 
-def mention(view: View, hit: Hit, masker: Masker) -> Mention:
-    record, excerpts = hit.record, list(masker.excerpts(content(hit)))
+def mention(view: View, hit: Hit) -> Mention:
+    record, excerpts = hit.record, hit.excerpts
     stream = reader.stream_names(view, [record.stream])[record.stream]
     return Mention(record.position, stream, record.type, len(excerpts), tuple(excerpts[:_EXCERPTS]))

@@ -88,11 +88,18 @@ class Recipients:
     def add(self, name: str, *, actor: str | None, url: str | None = None, purposes: Sequence[str] = ()) -> Proposal:
         """Register a recipient, or change one. Without a `url`, you tell them yourself and `acknowledge` it."""
         if url is not None:
-            parts = urlsplit(names.text(url, "URL"))
+            url = names.text(url, "URL")
+            try:
+                parts = urlsplit(url)
+                reachable = parts.hostname and parts.port != 0
+            except ValueError:
+                raise InputError("the URL is not valid") from None
             if parts.scheme != "https" and (
                 parts.scheme != "http" or parts.hostname not in ("localhost", "127.0.0.1", "::1")
             ):
                 raise InputError("a notice names the person, so its URL must be https://")
+            if not reachable:
+                raise InputError("the URL is not valid")
         codes = sorted(
             names.code(purpose, "purpose") for purpose in ([purposes] if isinstance(purposes, str) else purposes)
         )

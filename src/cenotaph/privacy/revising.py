@@ -103,7 +103,7 @@ class Redaction:
                     revision.kept.add(position)
                     continue
                 revision.remove(record, number)
-                if not (self._drop or is_control(record.stream)):
+                if hit.superseded or not (self._drop or is_control(record.stream)):
                     revision.replace(record, number, _masked(hit, masker))
 
 
@@ -114,8 +114,11 @@ def _masked(hit: mentions.Hit, masker: Masker) -> Any:
     return [*masker.mask(hit.value[:2], keys=len(hit.value) < 3), *hit.value[2:]]
 
 
-def corrected(view: View, record: Record, changes: Mapping[str, Any]) -> tuple[dict[int, Any], Any]:
-    """The new value of each part that the changes touch, and the event's data with them made."""
+def corrected(view: View, record: Record, changes: Mapping[str, Any], purge: bool) -> tuple[dict[int, Any], Any]:
+    """The new value of each part that the changes touch, and the event's data with them made.
+
+    With `purge`, a part that is right already counts too, if a wrong value of it is still in the log.
+    """
     opened = view.open(record)
     if isinstance(opened[0], Unreadable):
         raise InputError("the event was erased, so there is nothing to correct")
@@ -126,6 +129,7 @@ def corrected(view: View, record: Record, changes: Mapping[str, Any]) -> tuple[d
         for n, paths in enumerate(old[0][2:] and old[0][2], 1)
         for at, path in enumerate(paths)
     }
+    unpurged = set()
     for path, value in changes.items():
         steps = ("0", *(path.split(".") if path else ()))
         slot = next((slot for slot in slots if steps[: len(slot)] == slot), None)
@@ -135,9 +139,13 @@ def corrected(view: View, record: Record, changes: Mapping[str, Any]) -> tuple[d
         if number not in new:
             raise InputError(f"{path} was erased, so there is nothing to correct")
         _set(new[number], (str(start), *steps[len(slot) if slot else 1 :]), value, path)
+        if purge and mentions.superseded(view, record, number):
+            unpurged.add(number)
     whole = [payload.encode(new[n]) if n in new else part for n, part in enumerate(opened)]
     changed = {
-        number: value for number, value in new.items() if payload.canonical(value) != payload.canonical(old[number])
+        number: value
+        for number, value in new.items()
+        if number in unpurged or payload.canonical(value) != payload.canonical(old[number])
     }
     return changed, payload.assemble(whole)[0]
 
