@@ -72,6 +72,10 @@ def measure(folder, url, size):
             latency(lambda n: deque(store.read_all(subject=f"person-{30 + n}"), 0)),
         )
         yield "`forget()`, 100 events", latency(lambda n: store.forget(f"person-{10 + n}", reason="asked"))
+        desk, why = store.privacy, {"reason": "asked", "actor": "officer"}
+        exported = latency(lambda n: desk.export(f"person-{40 + n}", folder / f"{n}.zip", actor="officer"))
+        yield "`privacy.export()`, 100 events", exported
+        yield "`privacy.find()`", rate(lambda: desk.find("Zebedee", **why))
         yield "`verify()`", rate(store.verify)
         note = NewEvent("Noted", 1, subject=None)
         yield "`append()` and `checkpoint()`", latency(lambda _: (store.append("notes", [note]), store.checkpoint()))

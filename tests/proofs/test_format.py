@@ -162,9 +162,9 @@ def test_the_independent_reader_opens_a_real_store_with_its_keys(site, lived):
     directory = dict(site.sql("SELECT tag, position FROM names"))
     for kind, name in ("subject", BOB), ("stream", "pair"), ("id", "order-1"):
         assert text(directory[independent.tag(secrets[naming], kind, name)]) == name
-    marker = independent.marker(independent.tag(secrets[naming], "subject", "zoe"))
-    assert site.sql("SELECT marker FROM forgotten") == [(marker,)]
-    assert [path.name for path in site.home.glob("ledger/*/default/markers/*")] == [marker.hex()]
+    markers = {(independent.marker(independent.tag(secrets[naming], "subject", name)),) for name in ("ines", "zoe")}
+    assert set(site.sql("SELECT marker FROM forgotten")) == markers
+    assert {(bytes.fromhex(path.name),) for path in site.home.glob("ledger/*/default/markers/*")} == markers
 
 
 @pytest.mark.parametrize(
