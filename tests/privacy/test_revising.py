@@ -232,10 +232,12 @@ def test_a_forget_says_that_a_kept_mention_does_not_go_by_itself(site, store):
     say(store, "n@example.org", "hello")
     say(store, "marta", "Noah is my brother")
     store.governance.place_hold("marta", **WHY)
+    store.privacy.requests.open("erasure", "n@example.org", actor="olga")
     forget = "forget", "n@example.org", "--mentions", "Noah", "--reason", "asked"
 
     assert "also redact the mentions" in site.cli(*forget, "--dry-run").stdout
     assert "redact it again" in site.cli(*forget, "--yes", code=3).stdout
+    assert [each["status"] for each in site.json("requests", "list")] == ["open"]
 
 
 def test_bad_changes_and_urls_are_refused_plainly(site, store):

@@ -14,7 +14,7 @@ from cenotaph.governance.protocol import Protocol
 from cenotaph.log import names
 from cenotaph.log.events import Erased, Unreadable, moment
 from cenotaph.privacy import people
-from cenotaph.proofs.control import Answer, Petition, Regime, Right
+from cenotaph.proofs.control import Answer, Petition, Regime, Removal, Right
 from cenotaph.proofs.fold import Topic
 
 Status = Literal["open", "extended", "completed", "refused"]
@@ -53,8 +53,10 @@ def describe(journal: Journal, entry: Entry[Petition], today: date) -> PrivacyRe
     if not closed and petition.right == "erasure" and petition.subject:
         # Worked out, and not recorded, so that no crash can leave a finished erasure's request open.
         tombstone = view.state.unlisted(view.state.load([petition.subject])[0].id)
-        for completion in journal.all(Topic.COMPLETED.of(tombstone.position)) if tombstone else ():
-            status, closed = "completed", moment(completion.record.time).date()
+        # A mention that a hold kept is still to be redacted.
+        if tombstone and not view.state.body(tombstone, Removal).kept:
+            for completion in journal.all(Topic.COMPLETED.of(tombstone.position)):
+                status, closed = "completed", moment(completion.record.time).date()
     extended = any(answer.body.status == "extended" for answer in answers)
     due = due_date(petition.regime, petition.received, extended=extended)
     notes = (journal.content(each) for each in (record, *(answer.record for answer in answers)))

@@ -168,7 +168,8 @@ class Retention:
         total, kept = Erasure("completed", cause="expiry"), 0
         scan = self._scan(progress)
         while found := [
-            (record.position, bool(going), stays) for _, record, going, stays in islice(scan, _RECORDS_A_TOMBSTONE)
+            (record.position, bool(going), stays and not is_control(record.stream))
+            for _, record, going, stays in islice(scan, _RECORDS_A_TOMBSTONE)
         ]:
             kept += sum(stays for _, _, stays in found)
             if positions := [position for position, going, _ in found if going]:
