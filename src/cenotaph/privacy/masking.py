@@ -41,7 +41,7 @@ class Masker:
         if any(text.casefold() in MASK for text in self.texts if len(text) > 7):
             raise InputError("that text is the mask itself")
         self._several_words = any(len(text.split()) > 1 for text in self.texts)
-        patterns = []
+        patterns, openings = [], set()
         for text in sorted(self.texts, key=len, reverse=True):
             forms = {
                 unicodedata.normalize(form, each)
@@ -49,9 +49,12 @@ class Masker:
                 for each in (text, text.title(), text.upper(), text.lower())
             }
             for form in sorted(forms | {json.dumps(form)[1:-1] for form in forms}, key=len, reverse=True):
+                openings.add(re.escape(form[0]))
                 words = _BETWEEN_WORDS.join(map(re.escape, form.split()))
                 patterns.append(rf"(?:(?<!{_edge(text[0])})|(?<=\\[nrt])){words}(?!{_edge(text[-1])}|[\u0300-\u036f])")
-        self._pattern = re.compile("|".join(dict.fromkeys(patterns)), re.IGNORECASE)
+        # One look at the first character spares most positions every alternative.
+        either = "|".join(dict.fromkeys(patterns))
+        self._pattern = re.compile(f"(?=[{''.join(sorted(openings))}])(?:{either})", re.IGNORECASE)
 
     def _spread(self, fields: dict[str, Any]) -> Iterator[list[str]]:
         """The runs of neighbouring fields that together are one of the texts, as a first and a last name are."""
