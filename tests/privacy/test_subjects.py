@@ -87,7 +87,8 @@ def test_a_restriction_reaches_readers_and_projections_and_can_be_lifted(site, s
     fold, table, agent = store.projections.get(Texts()), store.projections.get(Notes()), site.open()
     assert fold.state() == rows(table) == texts(agent) == ["Ghent", "Turin"]
 
-    store.privacy.subjects.restrict("marta", **WHY)
+    assert "catch up: notes" in site.cli("subject", "restrict", "marta", "--reason", "asked", code=3).stdout
+    table.catch_up()
     say(store, "marta", "invoice", purpose="billing")
 
     assert texts(agent) == ["Restricted", "Turin", "Restricted"]
@@ -99,7 +100,8 @@ def test_a_restriction_reaches_readers_and_projections_and_can_be_lifted(site, s
     site.cli("export", "marta", "--out", tmp_path / "m.zip")
     assert [each["data"]["text"] for each in unzipped(tmp_path / "m.zip")[0]["events"]] == ["Ghent", "invoice"]
 
-    store.privacy.subjects.unrestrict("marta", **WHY)
+    site.cli("subject", "unrestrict", "marta", "--reason", "asked", code=3)
+    table.catch_up()
 
     assert fold.state() == rows(table) == texts(agent, type="Noted") == ["Ghent", "Turin"]
     assert store.erasures() == []

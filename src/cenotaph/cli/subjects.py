@@ -1,6 +1,7 @@
 """Commands about one person's data, short of forgetting them."""
 
 import json
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +10,7 @@ import click
 from cenotaph.cli import output
 from cenotaph.cli.common import (
     NEW_FILE,
+    NOT_DONE,
     Place,
     by_option,
     confirm,
@@ -73,8 +75,12 @@ def show(place: Place, name: str, by: str | None, as_json: bool) -> None:
 def _operation(name: str, arguments: tuple[str, ...], done: str, about: str, example: str) -> None:
     def run(place: Place, /, reason: str, by: str | None, **given: str) -> None:
         with place.open() as store:
-            getattr(store.privacy.subjects, name)(*(given[each] for each in arguments), reason=reason, actor=by)
+            it = getattr(store.privacy.subjects, name)(*(given[each] for each in arguments), reason=reason, actor=by)
+            behind = [model for each in store.erasures() if each.intent == it.id for model in each.waiting_for]
         say(done)
+        if behind:
+            say(f"It is not complete until these read models catch up: {', '.join(behind)}.")
+            sys.exit(NOT_DONE)
 
     command: Any = reason_option(by_option(click.pass_obj(run)))
     for argument in reversed(arguments):
