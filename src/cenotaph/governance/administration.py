@@ -11,14 +11,13 @@ from cenotaph.governance import context, policy
 from cenotaph.governance.declarations import ACTIVATE, OWN
 from cenotaph.governance.evidence import Proposal
 from cenotaph.governance.gate import Gate
-from cenotaph.governance.intents import Call, Case, Request, reason_text, resource_names
+from cenotaph.governance.intents import Case, Request, reason_text, resource_names
 from cenotaph.governance.journal import Entry, Journal
 from cenotaph.governance.policy import PolicySet
 from cenotaph.governance.protocol import Protocol
 from cenotaph.governance.questions import resource_name
 from cenotaph.governance.succession import require_successor
 from cenotaph.log import drafts, names
-from cenotaph.log.drafts import GOVERNANCE
 from cenotaph.log.events import DEFAULT_PURPOSE, Unreadable, moment
 from cenotaph.log.view import View
 from cenotaph.proofs.control import Dependants, Facts, Hold, KeyAdded, Registration, Release
@@ -104,7 +103,7 @@ class Administration:
         journal, now = self._gate.journal()
         require_successor(journal, found, now)
         arguments = {"digest": found.digest.hex(), "source": found.source}
-        return self._activate(_request("activate", arguments, actor, (), reason))
+        return self._activate(Request.own("activate", arguments, actor, (), reason or None))
 
     def register(
         self,
@@ -119,7 +118,7 @@ class Administration:
         if kind not in ("person", "agent") or type(trust) is not int or not 0 <= trust <= 100 or isinstance(roles, str):
             raise InputError("an actor is a person or an agent, with a trust from 0 to 100 and a list of roles")
         arguments = {"kind": kind, "trust": trust, "roles": sorted(names.code(role, "role") for role in roles)}
-        return self._register(_request("register", arguments, actor, (names.subject(name, "actor"),), None))
+        return self._register(Request.own("register", arguments, actor, (names.subject(name, "actor"),), None))
 
     def place_hold(
         self,
@@ -156,7 +155,7 @@ class Administration:
             _require_purpose(view, names.code(purpose, "purpose"), target)
         terms = {"stream": target if stream else None, "purpose": purpose, "review": review and review.isoformat()}
         arguments = {name: value for name, value in terms.items() if value}
-        done = self._hold(_request("hold", arguments, actor, subjects, reason_text(reason), resources))
+        done = self._hold(Request.own("hold", arguments, actor, subjects, reason_text(reason), resources))
         # The hold is the record between the redemption and the outcome.
         return done.story[-1].position - 1
 
@@ -167,26 +166,13 @@ class Administration:
             raise NotFoundError(f"there is no hold at position {hold}, or it was released")
         called = (found.name,) if isinstance(found.name, str) else ()
         subjects, resources = (called if found.on == on else () for on in ("subject", "resource"))
-        done = self._release(_request("release", {"hold": hold}, actor, subjects, reason_text(reason), resources))
+        done = self._release(Request.own("release", {"hold": hold}, actor, subjects, reason_text(reason), resources))
         self._gate.after_release()
         return done
 
     def holds(self) -> list[ActiveHold]:
         journal, _ = self._gate.journal()
         return [_described(journal, entry) for entry in context.holds(journal, Topic.HOLD_ON.of())]
-
-
-def _request(
-    name: str,
-    arguments: dict[str, Any],
-    actor: str | None,
-    subjects: tuple[str, ...],
-    reason: str | None,
-    resources: tuple[str, ...] = (),
-) -> Request:
-    actor = None if actor is None else names.subject(actor, "actor")
-    call = Call.of(OWN + name, resources, arguments)
-    return Request(call, actor, subjects, GOVERNANCE, None, reason and reason_text(reason))
 
 
 def _described(journal: Journal, entry: Entry[Hold]) -> ActiveHold:
@@ -199,7 +185,7 @@ def _described(journal: Journal, entry: Entry[Hold]) -> ActiveHold:
 
 def _require_purpose(view: View, purpose: str, subject: int) -> None:
     if subject:
-        used = (key.purpose for keys in view.state.keys_of(view.state.linked(subject)).values() for key in keys)
+        used = (key.purpose for key in view.state.linked_keys(subject))
     else:
         used = (view.state.body(record, KeyAdded).purpose for record in view.records.scan(type=KeyAdded.kind))
     if purpose not in used:

@@ -95,7 +95,6 @@ class Gate:
 
     def permit(self, request: Request) -> None:
         """Put a read of personal data to the policy and on the record. The caller then makes it."""
-
         self._ask(lambda *_: None, request)
 
     def require_done(self, intent: UUID | int) -> Proposal:

@@ -8,6 +8,7 @@ from typing import Any, Literal, NamedTuple, TypeVar
 from uuid import UUID
 
 from cenotaph.errors import CorruptError, InputError, NotFoundError
+from cenotaph.governance.declarations import OWN
 from cenotaph.governance.journal import Entry, Journal
 from cenotaph.governance.questions import resource_name
 from cenotaph.log import drafts, names, payload
@@ -88,6 +89,22 @@ class Request(NamedTuple):
         reason = None if intent.reason is None else reason_text(intent.reason)
         actor = None if intent.actor is None else names.subject(intent.actor, "actor")
         return cls(call, actor, *drafts.owner(intent.subject, intent.purpose), intent.seen, reason)
+
+    @classmethod
+    def own(
+        cls,
+        name: str,
+        arguments: dict[str, Any],
+        actor: str | None,
+        subjects: Sequence[str] = (),
+        reason: str | None = None,
+        resources: Sequence[str] = (),
+    ) -> "Request":
+        """One of Cenotaph's own operations. What it says goes when its subjects do."""
+        by = None if actor is None else names.subject(actor, "actor")
+        why = None if reason is None else reason_text(reason)
+        call = Call.of(OWN + name, resources, arguments)
+        return cls(call, by, tuple(sorted(set(subjects))), drafts.GOVERNANCE, None, why)
 
 
 def resource_names(resources: Sequence[str]) -> tuple[str, ...]:

@@ -193,6 +193,10 @@ class State:
             found |= more
         return found
 
+    def linked_keys(self, subject: int) -> list[Key]:
+        """The keys of a subject, and of all who are linked to them."""
+        return [key for own in self.keys_of(self.linked(subject)).values() for key in own]
+
     def restricted(self, subject: int) -> bool:
         if not self._any(Restriction):
             return False

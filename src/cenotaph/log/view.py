@@ -183,10 +183,8 @@ class View:
         return self.labels([position])[position]
 
     def person_keys(self, identifier: str) -> list[Key]:
-        """The keys of a subject, and of all who are linked to them."""
         entry = self.entry("subject", identifier)
-        owned = self.state.keys_of(self.state.linked(entry.position)) if entry else {}
-        return [key for keys in owned.values() for key in keys]
+        return self.state.linked_keys(entry.position) if entry else []
 
     def confirm_owners(self, claims: list[tuple[str, Key]]) -> None:
         """Anyone with the database can add a `$key` record, but only the key's own use can seal a name in it."""

@@ -42,9 +42,12 @@ class Editor:
         `within` limits it to one person's records.
         """
         masker, number = Masker(text), self._number(within)
-        self._gate.permit(people.asking("find", actor, (), masker.mask(reason_text(reason))))
+        self._permit_search(masker, reason, actor)
         hits = mentions.search(self._log, masker, number, self._log.records.size(), progress)
         return [mentions.mention(self._log.view(), hit) for hit in hits]
+
+    def _permit_search(self, masker: Masker, reason: str, actor: str | None) -> None:
+        self._gate.permit(people.asking("find", actor, (), masker.mask(reason_text(reason))))
 
     def _number(self, subject: str | None) -> int | None:
         return None if subject is None else people.require(self._log.view(), subject).numbers[0]
@@ -65,7 +68,7 @@ class Editor:
         # An approver has to see the texts, so they are sealed under a key that the redaction itself removes.
         request = people.asking("redact", actor, (TEXTS,), reason, texts=masker.texts, drop=drop, within=number)
         if dry_run:
-            self._gate.permit(people.asking("find", actor, (), masker.mask(reason_text(reason))))
+            self._permit_search(masker, reason, actor)
         redaction = Redaction(self._log, masker, drop, number, progress)
         if dry_run:
             return Erasure("planned", redaction.events(), cause="redaction")

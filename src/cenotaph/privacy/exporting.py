@@ -129,7 +129,7 @@ def export(gate: Gate, subject: str, file: Path, reason: str | None, actor: str 
         gate.permit(people.asking("export", actor, [names.subject(subject)], reason, include_shared=include_shared))
         journal, now = gate.journal()
         person = people.require(journal.view, subject)
-        about, items = subjects.dossier(journal, person, now), _Items(journal, person, include_shared)
+        about, items = subjects.dossier(journal, person), _Items(journal, person, include_shared)
         head = {
             "format": FORMAT,
             "made": moment(now),

@@ -78,7 +78,7 @@ def hits_in(view: View, record: Record, masker: Masker) -> Iterator[Hit]:
 
 
 def keys_of(view: View, subject: int) -> set[bytes]:
-    return {key.id for own in view.state.keys_of(view.state.linked(subject)).values() for key in own}
+    return {key.id for key in view.state.linked_keys(subject)}
 
 
 def search(

@@ -4,10 +4,8 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from cenotaph.errors import NotFoundError
-from cenotaph.governance.declarations import OWN
-from cenotaph.governance.intents import Call, Request, reason_text
+from cenotaph.governance.intents import Request
 from cenotaph.log import names
-from cenotaph.log.drafts import GOVERNANCE
 from cenotaph.log.state import Key
 from cenotaph.log.view import Entry, View
 
@@ -47,7 +45,4 @@ def asking(
     /,
     **arguments: Any,
 ) -> Request:
-    """The intent of one of Cenotaph's own operations. What it says goes when its subjects do."""
-    by = None if actor is None else names.subject(actor, "actor")
-    why = None if reason is None else reason_text(reason)
-    return Request(Call.of(OWN + action, (), arguments), by, tuple(sorted(set(subjects))), GOVERNANCE, None, why)
+    return Request.own(action, arguments, actor, subjects, reason)

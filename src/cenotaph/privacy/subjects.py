@@ -64,7 +64,7 @@ def exports_of(journal: Journal, person: Person) -> list[Record]:
     return [case.record for case in cases if case.body.action == EXPORT and case.status(0) == "succeeded"]
 
 
-def dossier(journal: Journal, person: Person, now: int) -> Dossier:
+def dossier(journal: Journal, person: Person) -> Dossier:
     """It reads envelopes, and no payload."""
     view = journal.view
     own = {key.id: key for key in person.keys(view)}
@@ -115,8 +115,8 @@ class Subjects:
         """What is held about a person, under all their identifiers. The look-up is on the record."""
         people.require(self._log.view(), subject)
         self._gate.permit(people.asking("show", actor, [names.subject(subject)]))
-        journal, now = self._gate.journal()
-        return dossier(journal, people.require(journal.view, subject), now)
+        journal, _ = self._gate.journal()
+        return dossier(journal, people.require(journal.view, subject))
 
     def link(self, subject: str, alias: str, *, reason: str, actor: str | None) -> Proposal:
         """Say that two identifiers are one person's, so that what is done for either is done for both."""
