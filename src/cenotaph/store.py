@@ -251,6 +251,14 @@ class Store:
         query = Query(stream, after, types=type_names(filters.pop("type", None)), **filters)
         return reader.read(tenant.log, query) if raw else tenant.feed.read(query)
 
+    def event(self, reference: UUID | str | int) -> Event:
+        """The event with this id, or at this position.
+
+        Raises:
+            NotFoundError: There is none.
+        """
+        return self.wiring().feed.one(reference)
+
     def version(self, stream: str) -> int:
         """How many events a stream holds."""
         log = self.wiring().log

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from cenotaph import InputError, NewEvent
+from cenotaph import InputError, NewEvent, NotFoundError
 from cenotaph.storage.records import PAGE, Records
 
 WORK = uuid.UUID(int=7)
@@ -159,3 +159,12 @@ def test_a_bad_filter_is_refused_before_the_read_starts(local_site):
     ):
         with pytest.raises(InputError):
             store.read_all(**filters)
+
+
+def test_one_event_is_found_by_its_id_or_its_position(store):
+    done = store.append("chat", [NewEvent("Said", 1, subject="ada", id="first"), NewEvent("Said", 2, subject="ada")])
+
+    assert [store.event(each).data for each in ("first", *done.ids, str(done.ids[1]), done.position)] == [1, 1, 2, 2, 2]
+    for unknown in ("second", WORK, 0, -1, done.position + 1, 2**70):
+        with pytest.raises(NotFoundError):
+            store.event(unknown)

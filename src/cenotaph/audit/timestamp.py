@@ -8,12 +8,12 @@ from cryptography import x509
 
 from cenotaph.audit.posting import post
 from cenotaph.errors import InputError, UnavailableError, VerificationError
+from cenotaph.extras import extra
 
 if TYPE_CHECKING:
     from rfc3161_client import TimeStampRequest
 
 _AUTHORITY = "the timestamp authority"
-_NOT_INSTALLED = 'timestamps need an optional extra; in the checkout, run: pip install ".[timestamps]"'
 
 
 def request_timestamp(url: str, message: bytes) -> bytes:
@@ -25,10 +25,8 @@ def request_timestamp(url: str, message: bytes) -> bytes:
         UnavailableError: The authority is down, refuses, or answers some other request.
         InputError: `url` is not a URL, `message` is empty, or the extra is not installed.
     """
-    try:
+    with extra("timestamps"):
         from rfc3161_client import HashAlgorithm, TimestampRequestBuilder
-    except ImportError:
-        raise InputError(_NOT_INSTALLED) from None
     if not message:
         raise InputError("an empty message cannot be timestamped")
     request = TimestampRequestBuilder(message, HashAlgorithm.SHA256, nonce=True, cert_req=True).build()
@@ -49,10 +47,8 @@ def check_timestamp(response: bytes, message: bytes, certificates_pem: bytes) ->
         VerificationError: The response is malformed, for another message, or by another authority.
         InputError: `certificates_pem` holds no certificate, or the extra is not installed.
     """
-    try:
+    with extra("timestamps"):
         import rfc3161_client
-    except ImportError:
-        raise InputError(_NOT_INSTALLED) from None
     try:
         trusted = x509.load_pem_x509_certificates(certificates_pem)
     except (ValueError, x509.InvalidVersion):

@@ -5,10 +5,12 @@ from pathlib import Path
 import click
 
 from cenotaph.cli import (
+    agents,
     audit,
     consumers,
     demo,
     governance,
+    integrations,
     log,
     operations,
     policy,
@@ -16,6 +18,7 @@ from cenotaph.cli import (
     requests,
     retention,
     schema,
+    service,
     subjects,
 )
 from cenotaph.cli.common import Group, Place
@@ -68,6 +71,9 @@ for _module in (
     policy,
     schema,
     consumers,
+    agents,
+    integrations,
+    service,
     demo,
 ):
     for _command in _module.COMMANDS:

@@ -79,7 +79,7 @@ def append(
 
 @click.command("import")
 @click.argument("file", type=click.File("rb"))
-@click.option("--format", metavar="chat|events|esaa", help="By default, whichever the first record looks like.")
+@click.option("--format", metavar="chat|events|esaa|zymi", help="By default, whichever the first record looks like.")
 @click.option("--subject-field", metavar="PATH", help="Where each record names its subject, as in user.id.")
 @click.option("--subject", metavar="ID", help="Every record is about this person.")
 @click.option("--no-subject", is_flag=True, help="The records are about nobody.")

@@ -6,13 +6,16 @@ from dataclasses import dataclass, field, replace
 from itertools import chain, islice
 from time import monotonic
 from typing import Protocol
+from uuid import UUID
 
+from cenotaph.errors import NotFoundError
 from cenotaph.log import reader
 from cenotaph.log.events import Event, NewEvent
 from cenotaph.log.log import Log
-from cenotaph.log.selection import Query, sealed_under, stream_number
+from cenotaph.log.selection import Query, position_of, sealed_under, stream_number
 from cenotaph.proofs.control import Removal, is_control
 from cenotaph.proofs.record import Record
+from cenotaph.storage.records import END
 
 TOMBSTONE = Removal.kind
 
@@ -125,6 +128,13 @@ class Feed:
     def at(self, position: int, query: Query) -> list[Event]:
         """What one record reads as now. `query` has no stream."""
         return next(self.between(query, position - 1, position), [])
+
+    def one(self, reference: UUID | str | int) -> Event:
+        """The event with this id or position. Of those that one was split into, the first."""
+        position = reference if isinstance(reference, int) else position_of(self.log.view(), reference)
+        for event in self.at(position, Query(control=True)) if position and 0 < position < END else ():
+            return event
+        raise NotFoundError("there is no event with that id or position")
 
     def with_tombstones(self, query: Query, after: int, last: int) -> Iterator[list[Event]]:
         """`between`, and every tombstone in that range, whatever the query. Nothing is read ahead of its turn."""

@@ -64,6 +64,19 @@ def stream_number(view: View, name: str) -> int | None:
     return entry.position if entry else None
 
 
+def _stored_id(view: View, reference: UUID | str, what: str) -> bytes | None:
+    value = drafts.identifier(reference, what)
+    if isinstance(value, bytes):
+        return value
+    entry = view.entry("id", value)
+    return names.token(entry.id) if entry else None
+
+
+def position_of(view: View, reference: UUID | str) -> int | None:
+    stored = _stored_id(view, reference, "event id")
+    return next((record.position for record in view.records.with_ids([stored] if stored else []).values()), None)
+
+
 def key_sources(keys: Collection[bytes]) -> list[Source]:
     return [source for key in keys for source in (("key_id", key), ("topic", Topic.KEY_USED.of(key)))]
 
@@ -122,11 +135,8 @@ def _pages(view: View, query: Query) -> Iterator[Rows]:
         if not keys:
             return
     if query.correlation_id is not None:
-        value = drafts.identifier(query.correlation_id, "correlation id")
-        if isinstance(value, str):
-            if not (entry := view.entry("id", value)):
-                return
-            value = names.token(entry.id)
+        if not (value := _stored_id(view, query.correlation_id, "correlation id")):
+            return
         tests.append(lambda row: row[6] == value)
         column = {"correlation": value}
     after, before = query.after, END if query.before is None else query.before

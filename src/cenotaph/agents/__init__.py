@@ -1,0 +1,1 @@
+"""Agent runs: recording, resuming and explaining them from the log."""

@@ -1,0 +1,5 @@
+"""Commands for agent runs."""
+
+import click
+
+COMMANDS: list[click.Command] = []

@@ -1,0 +1,1 @@
+"""Agent frameworks on the log. Each needs its extra."""
