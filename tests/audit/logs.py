@@ -1,11 +1,15 @@
 """A small log to examine, and what someone with only the database can do to it."""
 
 import os
+from contextlib import suppress
 from hashlib import sha256
 
 import msgspec
+import pytest
 
 from cenotaph import NewEvent
+from cenotaph.audit import verify as verifying
+from cenotaph.audit.elsewhere import Elsewhere
 from cenotaph.proofs.fold import topics
 from cenotaph.proofs.record import (
     MUST_UNDERSTAND,
@@ -42,6 +46,23 @@ def controls(store, kind):
 def configure(site, settings):
     file = site.home / "cenotaph.toml"
     file.write_text(f"{settings}\n{file.read_text()}")
+
+
+def in_segments(verify, *cuts):
+    """Call `verify` as if other cores took the log from each of the cuts on, but without starting processes."""
+
+    class Here(Elsewhere):
+        def __init__(self, work):
+            self._child, self._work = None, work
+
+        def result(self):
+            with suppress(Exception):
+                return self._work()
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(verifying, "Elsewhere", Here)
+        patch.setattr(verifying, "_cuts", lambda start, end, _: sorted({cut for cut in cuts if start < cut < end}))
+        return verify()
 
 
 def flips(raw, generator, count):

@@ -1,17 +1,20 @@
 """Whatever is done to the database, `verify` names the first bad position and the cause."""
 
 import os
+import sys
 from contextlib import closing
+from functools import partial
 from types import SimpleNamespace
 
 import pytest
 
-from cenotaph import Auditor, VerificationError
+from cenotaph import Auditor, Checkpoint, VerificationError
+from cenotaph.audit import verify as verifying
 from cenotaph.proofs.control import KeyAdded, Removal
 from cenotaph.proofs.record import END_OF_TIME, Layout, frame
 from cenotaph.storage import schema
 from cenotaph.storage.copying import replace_contents
-from tests.audit.logs import ADA, BOB, EVE, PURGED, Intruder, say, with_part
+from tests.audit.logs import ADA, BOB, EVE, PURGED, Intruder, in_segments, say, with_part
 from tests.stores import Site
 
 
@@ -54,9 +57,10 @@ def intruder(log):
 
 
 def fails(log, position, cause):
-    """For the operator, who has the key store, and for an auditor, who has a checkpoint."""
+    """For the operator, who has the key store, and for an auditor, who has a checkpoint and may have many cores."""
     with Auditor.open(log.site.db) as auditor:
-        for verify in log.store.verify, lambda: auditor.verify(log.checkpoint, log.key):
+        audit = partial(auditor.verify, log.checkpoint, log.key)
+        for verify in log.store.verify, audit, partial(in_segments, audit, log.event - 1, log.quiet, position - 1):
             with pytest.raises(VerificationError, match=cause) as caught:
                 verify()
             assert caught.value.position == position
@@ -67,6 +71,32 @@ def test_the_untouched_log_verifies(log):
 
     assert (report.records, report.events, report.covered, report.newer) == (log.size, 142, log.size, 0)
     assert (report.complete, report.erasures, report.pending_erasures, report.restores) == (True, 1, 0, ())
+
+
+@pytest.mark.parametrize("since", [False, True])
+def test_segments_give_the_same_report_and_are_not_read_twice(log, since):
+    cuts = [log.quiet + 9, log.size - 5] if since else [1, log.ada, log.event, log.tombstone, log.quiet, log.size - 1]
+    older = Checkpoint.parse(log.site.sql("SELECT note FROM checkpoints WHERE size = ?", log.quiet)[0][0])
+    steps = []
+    check = partial(log.store.verify, older, log.key, since=since)
+
+    report = in_segments(partial(check, progress=lambda done, _: steps.append(done)), *cuts)
+
+    assert report == check()
+    assert steps == [cuts[0] - report.since, log.size - report.since]
+
+
+def test_a_long_log_is_shared_with_other_processes(log, monkeypatch):
+    monkeypatch.setattr(verifying, "SEGMENT", 40)
+    monkeypatch.setattr(verifying, "cores", lambda: 2)
+    steps = []
+
+    assert log.store.verify(progress=lambda done, _: steps.append(done)).events == 142
+    assert len(steps) == 2
+    assert steps[0] < steps[1] == log.size
+
+    monkeypatch.setattr(sys, "executable", str(log.site.folder / "missing"))
+    assert log.store.verify().events == 142
 
 
 def flipped(raw, at=-1):

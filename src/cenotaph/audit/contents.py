@@ -93,7 +93,7 @@ class Contents:
         self.removals = Removals(state)
         self.purged = 0
         self._singled_out = self.removals.any_parts()
-        self._cited: dict[bytes, int] = {}
+        self.cited: dict[bytes, int] = {}
         self._layouts: dict[bytes, tuple[bytes | None, bool, set[bytes]]] = {}
 
     def _learn(self, layout: bytes) -> tuple[bytes | None, bool, set[bytes]]:
@@ -137,10 +137,8 @@ class Contents:
 
     def _require_unique(self, record: bytes, position: int, covered: object) -> None:
         """A removal cites records by id, which only an index keeps unique. It must not cover a namesake."""
-        if self.removals.first(covered) and self._cited.setdefault(record, position) != position:
-            raise VerificationError(
-                f"a removal cites this record's id, which {self._cited[record]:,} has too", position
-            )
+        if self.removals.first(covered) and self.cited.setdefault(record, position) != position:
+            raise VerificationError(f"a removal cites this record's id, which {self.cited[record]:,} has too", position)
 
     def marks(self, rows: Sequence[Row], walked: Walked) -> None:
         layouts = self._layouts

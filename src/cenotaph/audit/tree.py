@@ -9,6 +9,7 @@ from cenotaph.log.state import State
 from cenotaph.proofs import merkle
 from cenotaph.proofs.merkle import Frontier, Node, Span
 from cenotaph.proofs.notes import Checkpoint
+from cenotaph.proofs.trust import Trust
 from cenotaph.storage import tables
 from cenotaph.storage.records import Records
 
@@ -69,6 +70,17 @@ def consistency(records: Records, old: int, new: int) -> list[bytes]:
     return _roots(records, merkle.consistency_spans(old, new))
 
 
+def walk_from(state: State, size: int, trust: Trust) -> Walk:
+    """A walk that takes the database's word for the first `size` records."""
+    records = state.records
+    frontier = Frontier(size, _hashes(records, merkle.cover((0, size))))
+    [previous] = _hashes(records, [(0, size - 1)])
+    [(time,)] = records.among(tables.events, "position", [size], "time") or [(None,)]
+    if not isinstance(time, int):
+        raise VerificationError("the record is missing or malformed", size)
+    return Walk(previous, frontier, trust, time)
+
+
 def resume(state: State, checkpoint: Checkpoint) -> Walk:
     """A walk that starts where a checkpoint ends, in O(log n) reads.
 
@@ -81,12 +93,7 @@ def resume(state: State, checkpoint: Checkpoint) -> Walk:
     last = head.position if head else 0
     if not 0 < size <= last:
         raise VerificationError(f"the log ends at {last:,} and a checkpoint covers {size:,} records", last + 1)
-    frontier = Frontier(size, _hashes(records, merkle.cover((0, size))))
-    [previous] = _hashes(records, [(0, size - 1)])
-    [(time,)] = records.among(tables.events, "position", [size], "time") or [(None,)]
-    if not isinstance(time, int):
-        raise VerificationError("the record is missing or malformed", size)
-    walk = Walk(previous, frontier, state.trust, time)
+    walk = walk_from(state, size, state.trust)
     walk.confirm(checkpoint)
-    merkle.verify_inclusion(previous, size - 1, size, inclusion(records, size, size), checkpoint.root)
+    merkle.verify_inclusion(walk.hash, size - 1, size, inclusion(records, size, size), checkpoint.root)
     return walk

@@ -52,6 +52,13 @@ class Walk:
         self._sizes: dict[bytes, int] = {}
         """For the layouts of events that have passed, the size of `detail`."""
         self._versions: dict[int, int] = {} if self._start else {SIGNED_CONTROL: 0}
+        # What a partial walk takes for granted about the records before it.
+        self._seam = self._edge()
+        self._assumed_versions: dict[int, int] = {}
+        self._assumed_keys: set[bytes] = set()
+
+    def _edge(self) -> object:
+        return self.size, self.hash, self._time, self.frontier.hashes, self._trust and tuple(self._trust.leaves)
 
     @property
     def size(self) -> int:
@@ -95,9 +102,7 @@ class Walk:
             else:
                 controls += 1
                 self._control(previous, Record._make(row), found)
-            # A stream that began before a partial walk did may be at any version.
-            before = versions.get(stream, version - 1 if stream <= self._start else None) if stream else position - 1
-            if before != version - 1:
+            if (versions.get(stream) if stream else position - 1) != version - 1 and not self._assume(stream, version):
                 raise VerificationError("the record is not the next in its stream", position)
             if not latest <= time < END_OF_TIME:
                 raise VerificationError("the recording time goes back, or is out of range", position)
@@ -106,6 +111,33 @@ class Walk:
         self.hash, self._time = previous, latest
         self.events += len(rows) - controls
         found.nodes |= self.frontier.extend(hashes, STORED_LEVEL)
+
+    def _assume(self, stream: int, version: int) -> bool:
+        """A stream that began before a partial walk did may be at any version."""
+        if unseen := 0 < stream <= self._start and stream not in self._versions:
+            self._assumed_versions[stream] = version - 1
+        return unseen
+
+    def join(self, later: "Walk") -> bool:
+        """Go on from the end of a walk that began where this one is, unless it assumed anything untrue."""
+        versions = self._versions
+        if not (
+            later._seam == self._edge()
+            and self._keys.isdisjoint(later._keys)
+            and (self._start or self._keys >= later._assumed_keys)
+            and all(
+                versions.get(stream, version if stream <= self._start else None) == version
+                for stream, version in later._assumed_versions.items()
+            )
+        ):
+            return False
+        self.frontier, self.hash, self._time, self._trust = later.frontier, later.hash, later._time, later._trust
+        self.events += later.events
+        if later._confirmed > later._start:
+            self._confirmed = later._confirmed
+        self._keys |= later._keys
+        versions |= later._versions
+        return True
 
     def _learn(self, event: Record) -> int:
         size = _body_start(event)
@@ -118,9 +150,10 @@ class Walk:
         return size
 
     def _require_keys(self, record: Record) -> None:
-        # A partial walk has not seen the keys that were added before it.
-        if not self._start and not self._keys.issuperset(record.shape.keys()):
-            raise VerificationError("the record needs a key that the log never added", record.position)
+        if unseen := set(record.shape.keys()) - self._keys:
+            if not self._start:
+                raise VerificationError("the record needs a key that the log never added", record.position)
+            self._assumed_keys |= unseen
 
     def _control(self, previous: bytes, record: Record, found: Walked) -> None:
         if len(record.detail) < _body_start(record) + (SIGNATURE_SIZE if record.stream == SIGNED_CONTROL else 0):

@@ -42,7 +42,7 @@ class State:
 
     def __init__(self, records: Records, store: bytes, tenant: str, name: str | None = None) -> None:
         """`name` pins the first record, so that a log swapped in later cannot bring its own authority."""
-        self.records = records
+        self.records, self.store, self.tenant = records, store, tenant
         self._name = name
         self.first_link = first_link(store, tenant)
         self._marked: dict[int, Marked] = {}
@@ -177,20 +177,18 @@ class State:
             self._in_use[kind] = self.records.last(type=kind.kind) is not None
         return self._in_use[kind]
 
-    def neighbours(self, subject: int) -> set[int]:
-        """The subjects that a link joins directly to this one."""
-        topic = Topic.LINKS_OF.of(subject)
-        links = [self.body(marked.record, Link) for marked in self.about([topic])[topic]] if self._any(Link) else []
-        return {
-            other for pair, active in {each.subjects: each.active for each in links}.items() if active for other in pair
-        } - {subject}
+    def neighbours(self, *subjects: int) -> set[int]:
+        """The others that a link joins directly to one of these subjects."""
+        found = self.about([Topic.LINKS_OF.of(subject) for subject in subjects]) if self._any(Link) else {}
+        links = (self.body(marked.record, Link) for each in found.values() for marked in each)
+        latest = {link.subjects: link.active for link in links}
+        return {other for pair, active in latest.items() if active for other in pair} - {*subjects}
 
     def linked(self, subject: int) -> set[int]:
         """All the subjects that are one person with this one, itself included."""
-        found, waiting = {subject}, [subject]
-        while waiting:
-            waiting += (more := self.neighbours(waiting.pop()) - found)
-            found |= more
+        found, waiting = {subject}, {subject}
+        while waiting := self.neighbours(*waiting) - found:
+            found |= waiting
         return found
 
     def linked_keys(self, subject: int) -> list[Key]:

@@ -93,8 +93,8 @@ class Database(ABC):
     dialect: ClassVar[Dialect]
     driver_error: ClassVar[type[Exception]]
 
-    def __init__(self, *, read_only: bool) -> None:
-        self.read_only = read_only
+    def __init__(self, url: str, *, read_only: bool) -> None:
+        self.url, self.read_only = url, read_only
         self._idle: deque[Connection] = deque()
         self._statements: dict[Statement, tuple[str, dict[str, Any]]] = {}
         self._process: int | None = os.getpid()

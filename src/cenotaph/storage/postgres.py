@@ -112,7 +112,7 @@ class Postgres(Database):
     driver_error = psycopg.Error
 
     def __init__(self, url: str, *, read_only: bool = False) -> None:
-        super().__init__(read_only=read_only)
+        super().__init__(url, read_only=read_only)
         try:
             self._options: dict[str, Any] = {"connect_timeout": 10} | psycopg.conninfo.conninfo_to_dict(url)
         except psycopg.ProgrammingError:

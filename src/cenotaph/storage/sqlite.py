@@ -75,9 +75,9 @@ class SQLite(Database):
 
     def __init__(self, path: Path, *, read_only: bool = False, standalone: bool = False) -> None:
         """A `standalone` file has no write-ahead log, so it can be read from anywhere, as a backup must."""
-        super().__init__(read_only=read_only)
         self._standalone = standalone
         self.path = path.absolute()
+        super().__init__(str(self.path), read_only=read_only)
 
     def _open(self, wait: float = _LOCK_WAIT_SECONDS) -> sqlite3.Connection:
         if not self.path.is_file():
