@@ -23,7 +23,9 @@ def encode(document: list[Any], limit: int = MAX_BYTES) -> bytes:
     # The fast encoder turns NaN into null and bytes or dates into text. Reading it back shows all of that.
     try:
         raw = _encode(document)
-        exact = raw.count(b"[") + raw.count(b"{") <= MAX_DEPTH and decode_plain(raw) == document
+        # `replace` finds a byte several times faster than `count` does.
+        brackets = len(raw) - len(raw.replace(b"[", b"").replace(b"{", b""))
+        exact = brackets <= MAX_DEPTH and decode_plain(raw) == document
     except (TypeError, ValueError, RecursionError, msgspec.MsgspecError):
         exact = False
     if not exact:

@@ -6,7 +6,9 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import cache
 from hashlib import sha256
+from itertools import chain
 from pathlib import Path
+from types import NoneType
 from typing import Any
 
 from sqlalchemy import Engine, NullPool, QueuePool, Table, create_engine, event
@@ -27,6 +29,7 @@ from cenotaph.storage.tables import events
 _LOCK_WAIT_SECONDS = 60
 _READER_WAIT_SECONDS = 2
 _POLL_SECONDS = 0.005
+_ROWS_AT_ONCE = 34
 
 # A head that has moved on breaks the primary key, and one that is gone leaves the tenant NULL.
 _APPEND_ONE = f"""
@@ -37,9 +40,16 @@ INSERT OR IGNORE INTO events VALUES (
 """
 
 
+# Without an adapter, the driver searches each such value for one by raising and dropping an AttributeError.
+# These two change no value.
+for _kind, _same in ((bytes, bytes), (NoneType, dict[None, None]().get)):
+    sqlite3.adapters.setdefault((_kind, sqlite3.PrepareProtocol), _same)
+
+
 @cache
-def _insert(table: Table) -> str:
-    return str(table.insert().compile(dialect=dialect(paramstyle="qmark")))
+def _insert(table: Table, count: int) -> str:
+    row = f"({', '.join('?' * len(table.columns))})"
+    return f"INSERT OR FAIL INTO {table.name} VALUES {', '.join([row] * count)}"
 
 
 class _Connection(Connection):
@@ -57,7 +67,9 @@ class _Connection(Connection):
         self._driver.executemany(sql, values)
 
     def insert(self, table: Table, rows: Sequence[tuple[Any, ...]]) -> None:
-        self._driver.executemany(_insert(table), rows)
+        for at in range(0, len(rows), _ROWS_AT_ONCE):
+            some = rows[at : at + _ROWS_AT_ONCE]
+            self._driver.execute(_insert(table, len(some)), [*chain.from_iterable(some)])
 
     def append_one(self, row: tuple[Any, ...], previous: bytes) -> bool:
         return self._driver.execute(_APPEND_ONE, (*row, previous)).rowcount == 1
@@ -88,6 +100,7 @@ class SQLite(Database):
             timeout=wait,
             isolation_level=None,
             check_same_thread=False,
+            cached_statements=512,
         )
         if not (self.read_only or self._standalone):
             driver.execute("PRAGMA journal_mode=WAL")
