@@ -3,7 +3,8 @@
 import hmac
 from collections.abc import Sequence
 from hashlib import sha256
-from typing import NamedTuple
+
+import msgspec
 
 from cenotaph.errors import ConflictError, NotFoundError, StaleStreamError
 from cenotaph.log import names, payload, sealing
@@ -16,7 +17,7 @@ from cenotaph.proofs.fold import topics
 from cenotaph.proofs.record import NO_ID, Layout, Record, frame, split_parts
 
 
-class Mould(NamedTuple):
+class Mould(msgspec.Struct, frozen=True):
     """A form with its names resolved."""
 
     header: bytes
@@ -152,6 +153,7 @@ class Appending:
         start = version = self._batch.version(stream) if stream else 0
         last: tuple[int, int | None] = (version, None)
         repeated = set()
+        nonces = sealing.nonces(sum([len(draft.plaintexts) for draft in append.drafts]))
         for draft, (own, correlation, causation) in zip(append.drafts, ids, strict=True):
             assert stream is not None
             if own in recorded:
@@ -164,8 +166,8 @@ class Appending:
                 continue
             mould = moulds[draft.form]
             detail, parts = causation or NO_ID, b""
-            for seal, plaintext in zip(mould.seals, draft.plaintexts, strict=True):
-                part = seal.close(own, plaintext)
+            for index, plaintext in enumerate(draft.plaintexts):
+                part = mould.seals[index].close(own, plaintext, next(nonces))
                 detail += sha256(part).digest()
                 parts += frame(part)
             version += 1

@@ -43,6 +43,13 @@ class Batch:
         signer = self.view.state.trust.signers(self.chain.position).authority
         return self._log.keys.sign(self._log.tenant, "authority", signer.id, message)
 
+    def committed(self) -> None:
+        """Spare the next write the look-up of what this one introduced."""
+        if self.new_keys and not self._readmitted:
+            self.view.memo |= self.new_keys
+        if self._new_entries:
+            self.view.remember(self._new_entries)
+
     def version(self, stream: int) -> int:
         version = self.versions.get(stream, self._known_versions.get(stream))
         return self.view.records.version(stream) if version is None else version

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from functools import lru_cache
 from hashlib import sha256
 
 import msgspec
@@ -18,7 +19,7 @@ from cenotaph.proofs.record import (
     SIGNED_CONTROL,
     Layout,
     Record,
-    join_parts,
+    frame,
     leaf,
     link,
     signed_message,
@@ -27,6 +28,13 @@ from cenotaph.storage.records import Head, Records, Writes
 
 Text = tuple[tuple[bytes, ...], Seal, str]
 """A control record's one part: its keys, the seal for them, and what it says."""
+
+
+@lru_cache(maxsize=4096)
+def _shaped(actor: int, keys: tuple[bytes, ...] | None) -> tuple[Layout, bytes, bytes | None]:
+    """A control record's layout, as it is stored too, and its key column."""
+    shape = Layout(MUST_UNDERSTAND, control.VERSION, actor, "", (keys,) if keys else ())
+    return shape, shape.encode(), next(iter(shape.erasable_keys()), None)
 
 
 class Chain:
@@ -65,10 +73,9 @@ class Chain:
         self, body: Body, *, actor: int = 0, causation: bytes | None = None, text: Text | None = None
     ) -> Record:
         record_id, position = names.new_id(), self.position + 1
-        parts = [text[1].close(record_id, names.to_bytes(text[2]))] if text else []
-        shape = Layout(MUST_UNDERSTAND, control.VERSION, actor, "", (text[0],) if text else ())
-        layout, version = shape.encode(), position
-        detail = b"".join((causation or NO_ID, *(sha256(p).digest() for p in parts), msgspec.json.encode(body)))
+        part = text[1].close(record_id, names.to_bytes(text[2])) if text else b""
+        (shape, layout, key), version = _shaped(actor, text[0] if text else None), position
+        detail = (causation or NO_ID) + (sha256(part).digest() if part else b"") + msgspec.json.encode(body)
         if body.stream == SIGNED_CONTROL:
             version = self.signed_version = (self.signed_version or self._records.version(SIGNED_CONTROL)) + 1
             blank = detail + bytes(SIGNATURE_SIZE)
@@ -85,7 +92,6 @@ class Chain:
                 blank,
             )
             detail += self._sign(signed_message(unsigned))
-        key = next(iter(shape.erasable_keys()), None)
-        self.add(body.stream, version, record_id, body.kind, None, layout, detail, join_parts(parts), key)
+        self.add(body.stream, version, record_id, body.kind, None, layout, detail, part and frame(part), key)
         self.writes.marks += [(topic, position) for topic in topics(shape, body)]
         return self.last()

@@ -1,11 +1,14 @@
 """New events, checked and encoded before any lock is taken or anything is written."""
 
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import Enum
 from functools import lru_cache
 from typing import NamedTuple
 from uuid import UUID
+
+import msgspec
 
 from cenotaph.errors import InputError
 from cenotaph.log import names, payload
@@ -14,6 +17,8 @@ from cenotaph.proofs.record import MAX_PARTS, NO_ID
 
 MAX_BATCH = 100_000
 MAX_SUBJECTS = 1024
+_UNHASHABLE = (list, set)
+_UUID = re.compile("-".join(f"[0-9a-fA-F]{{{size}}}" for size in (8, 4, 4, 4, 12)))
 
 ACTING = "$actor"
 GOVERNANCE = "$governance"
@@ -62,8 +67,7 @@ class Cause(Enum):
     PREVIOUS = "the event before this one in the same append"
 
 
-@dataclass(slots=True)
-class Draft:
+class Draft(msgspec.Struct, gc=False):
     form: Form
     plaintexts: list[bytes]
     id: bytes | str | Fingerprint
@@ -110,18 +114,16 @@ def _plain_form(kind: str, version: int, actor: str | None, source: str | None, 
 
 def identifier(value: object, what: str) -> bytes | str:
     """A UUID's bytes, or a string that the directory will stand in for."""
-    if not isinstance(value, UUID):
-        name = names.text(value, what)
-        try:
-            value = UUID(name)
-        except ValueError:
-            return name
-        # 32 bare hex digits may be a hash of something personal, and must come back as they were given.
-        if str(value) != name.lower():
-            return name
-    if value.bytes == NO_ID:
+    if isinstance(value, UUID):
+        raw = value.bytes
+    # Only the usual spelling counts: 32 bare hex digits may be a hash of something personal.
+    elif _UUID.fullmatch(name := names.text(value, what)):
+        raw = bytes.fromhex(name.replace("-", ""))
+    else:
+        return name
+    if raw == NO_ID:
         raise InputError(f"the {what} must not be the nil UUID")
-    return value.bytes
+    return raw
 
 
 def draft(event: NewEvent) -> Draft:
@@ -131,7 +133,7 @@ def draft(event: NewEvent) -> Draft:
             raise InputError("a model has a type and version of its own: append it as NewEvent.of(model, ...)")
         owners, plaintexts = event.data.divide(event.subject, event.purpose, event.metadata)
         return with_ids(event, form(event.type, version, event.actor, event.source, owners), plaintexts)
-    subject = tuple(event.subject) if isinstance(event.subject, list | set) else event.subject
+    subject = tuple(event.subject) if isinstance(event.subject, _UNHASHABLE) else event.subject
     try:
         shared = _plain_form(event.type, version, event.actor, event.source, subject, event.purpose)
     except TypeError:

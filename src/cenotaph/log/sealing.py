@@ -1,7 +1,8 @@
 """Sealed parts: AES-256-GCM under a key derived from all of the part's keys."""
 
 import struct
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from operator import itemgetter
 from os import urandom
 
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
@@ -10,12 +11,18 @@ from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 
 SUITE = 1
 HEADER_SIZE = 5
-NONCE_END = HEADER_SIZE + 12
+_NONCE_SIZE = 12
+NONCE_END = HEADER_SIZE + _NONCE_SIZE
 
 
 def header_for(position: int) -> bytes:
     """The suite and the epoch. A new cipher key every 2**20 records keeps random nonces within GCM's limit."""
     return bytes([SUITE]) + (position >> 20).to_bytes(4)
+
+
+def nonces(count: int) -> Iterator[bytes]:
+    """Random nonces, for one system call."""
+    return map(itemgetter(0), struct.iter_unpack(f"{_NONCE_SIZE}s", urandom(_NONCE_SIZE * count)))
 
 
 def derive(log: bytes, secrets: Iterable[bytes], purpose: bytes) -> bytes:
@@ -46,8 +53,9 @@ class Seal:
         self.context = b"".join((log, header, sizes, kind.encode("ascii"), *keys))
         """The associated data, up to the record's id."""
 
-    def close(self, record_id: bytes, plaintext: bytes) -> bytes:
-        nonce = urandom(12)
+    def close(self, record_id: bytes, plaintext: bytes, nonce: bytes | None = None) -> bytes:
+        """`nonce` must be a new one from `nonces`."""
+        nonce = nonce or urandom(_NONCE_SIZE)
         return self.header + nonce + self.cipher.encrypt(nonce, plaintext, self.context + record_id)
 
     def open(self, record_id: bytes, part: bytes) -> bytes:

@@ -47,7 +47,7 @@ class View:
         self._labels: dict[int, str | Unreadable] = {}
 
     def spent(self) -> bool:
-        return time.monotonic() > self._expiry or len(self.memo) + self.state.size() > _CAPACITY
+        return time.monotonic() > self._expiry or len(self.memo) + len(self._entries) + self.state.size() > _CAPACITY
 
     # Keys
 
@@ -88,11 +88,14 @@ class View:
         return found
 
     def seal(self, kind: str, schema_version: int, index: int, keys: tuple[bytes, ...], header: bytes) -> Seal:
-        log = self.state.first_link
-        cipher = self._ciphers.get((keys, header))
-        if cipher is None:
-            cipher = self._ciphers[keys, header] = sealing.cipher_for(log, self.material(keys), header)
-        return Seal(cipher, header, log, kind, schema_version, index, keys)
+        log, which = self.state.first_link, (Seal, kind, schema_version, index, keys, header)
+        seal: Seal | None = self.memo.get(which)
+        if seal is None:
+            cipher = self._ciphers.get((keys, header))
+            if cipher is None:
+                cipher = self._ciphers[keys, header] = sealing.cipher_for(log, self.material(keys), header)
+            seal = self.memo[which] = Seal(cipher, header, log, kind, schema_version, index, keys)
+        return seal
 
     # Parts
 
@@ -152,6 +155,10 @@ class View:
                 raise CorruptError("the names directory disagrees with the log", position)
             known[tags[tag]] = self._entries[kind, tags[tag]] = Entry(position, record.id)
         return known
+
+    def remember(self, entries: dict[tuple[names.Kind, str], Entry]) -> None:
+        """Entries that were committed at this view's generation."""
+        self._entries |= entries
 
     def forgotten(self, subjects: Iterable[str]) -> set[str]:
         markers = {names.marker(self.tag("subject", name)): name for name in subjects}

@@ -184,6 +184,8 @@ class Writer:
             return
         if chain.signed_version:
             self._generation = None
+        else:
+            batch.committed()
         if len(self._versions) > _CACHED_VERSIONS:
             self._versions = {}
         self._versions |= batch.versions

@@ -187,8 +187,10 @@ class Database(ABC):
                 if self._process is None
                 else "the store was opened before this process forked: open it again in the child"
             )
-        with suppress(IndexError):
+        try:
             return self._idle.pop()
+        except IndexError:
+            pass
         with self.translating():
             return self.connect()
 
