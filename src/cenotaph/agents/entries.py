@@ -1,0 +1,107 @@
+"""An event as a run's readers see it: the same with or without a registry, and whether or not it was erased."""
+
+import json
+from contextlib import suppress
+from datetime import datetime
+from typing import Any
+
+from cenotaph.agents import vocabulary as v
+from cenotaph.log.events import Event, Unreadable
+from cenotaph.schema.models import EventModel
+
+# An imported conversation holds each message as it was given, and has the role in its type.
+_CHAT = {f"{role.capitalize()}Message": role for role in ("system", "developer", "user", "assistant", "tool")}
+_CHAT |= {"FunctionMessage": "tool", "Message": "user"}
+_ROLES = _CHAT | {v.ModelAnswered.event_name: "assistant", v.ToolReturned.event_name: "tool"}
+_GIST = ("name", "message", "content", "text", "query", "result", "error", "program")
+
+
+class Entry:
+    """`entry["name"]` is one of the event's fields, or an `Unreadable`, or None where it has no such field."""
+
+    __slots__ = ("_fields", "event", "position", "ref", "type", "within")
+
+    def __init__(self, event: Event) -> None:
+        self.event, self.position, self.type = event, event.position, event.type
+        data = event.to_dict()["data"] if isinstance(event.data, EventModel) and event.readable else event.data
+        if isinstance(data, EventModel):
+            data = {name: value if isinstance(value, Unreadable) else _plain(data, name) for name, value in data}
+        if self.type in _CHAT and not isinstance(data, Unreadable):
+            data = {"message": data if isinstance(data, dict) else {"content": data}}
+        elif not (self.type.startswith("agent.") or isinstance(data, Unreadable)):
+            data = {"content": data}
+        self._fields: dict[str, Any] | Unreadable = data if isinstance(data, dict | Unreadable) else {}
+        self.ref: str | None = self.known("ref")
+        self.within: str | None = self.known("within")
+
+    def __getitem__(self, name: str) -> Any:
+        return self._fields if isinstance(self._fields, Unreadable) else self._fields.get(name)
+
+    def known(self, name: str) -> Any:
+        """The field, or None if it cannot be read."""
+        return None if isinstance(value := self[name], Unreadable) else value
+
+    def is_a(self, *kinds: type[EventModel]) -> bool:
+        return any(self.type == kind.event_name for kind in kinds)
+
+    @property
+    def gap(self) -> Unreadable | None:
+        """Why it cannot be read, if it cannot."""
+        if self.event.readable:
+            return None
+        values = self._fields.values() if isinstance(self._fields, dict) else [self._fields]
+        return next((each for each in values if isinstance(each, Unreadable)), None)
+
+    @property
+    def role(self) -> str | None:
+        """Who speaks, if it is part of the conversation."""
+        return (self.known("role") or "user") if self.is_a(v.Message) else _ROLES.get(self.type)
+
+    @property
+    def time(self) -> datetime:
+        """When it happened, which for an imported run is not when it was recorded."""
+        with suppress(KeyError, TypeError, ValueError):
+            return datetime.fromisoformat(self.event.metadata["time"]).astimezone(self.event.time.tzinfo)
+        return self.event.time
+
+    @property
+    def title(self) -> str:
+        """What happened, without any caller's text."""
+        words = [f"{self.role.capitalize()}Message" if self.role and self.is_a(v.Message) else self.type]
+        words += [self.known("status") or self.known("kind"), "replayed" if self.known("replayed") else ""]
+        return " ".join(filter(None, words)).removeprefix("agent.")
+
+    @property
+    def text(self) -> str:
+        """The gist of its content. It is callers' text, of any length."""
+        if gap := self.gap:
+            return shown(gap)
+        gist = next((self[name] for name in _GIST if self[name] is not None), "")
+        if self.role and isinstance(gist, dict) and not self.is_a(v.ToolReturned):
+            asked = (f"[calls {call['function'].get('name')}]" for call in tool_calls(gist))
+            gist = " ".join(filter(None, (shown(gist.get("content", gist.get("text")) or ""), *asked)))
+        arguments = "" if self["arguments"] is None else f" {shown(self['arguments'])}"
+        return " ".join(filter(None, (self["agent"] and f"{self['agent']}:", shown(gist) + arguments)))
+
+    def to_dict(self) -> dict[str, Any]:
+        return self.event.to_dict() | {"title": self.title, "text": self.text}
+
+    def __repr__(self) -> str:
+        return f"Entry(position={self.position}, type={self.type!r})"
+
+
+def _plain(model: EventModel, name: str) -> Any:
+    return model.model_dump(mode="json", include={name})[name]
+
+
+def tool_calls(message: dict[str, Any]) -> list[dict[str, Any]]:
+    calls = message.get("tool_calls")
+    listed = calls if isinstance(calls, list) else ()
+    return [call for call in listed if isinstance(call, dict) and isinstance(call.get("function"), dict)]
+
+
+def shown(value: Any) -> str:
+    """A value as text. What cannot be read says why: `[erased]`, `[restricted]` or `[lost]`."""
+    if isinstance(value, Unreadable):
+        return f"[{type(value).__name__.lower()}]"
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=shown)
