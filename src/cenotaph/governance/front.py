@@ -1,45 +1,32 @@
 """`store.governance`."""
 
-import asyncio
 import math
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import closing
 from functools import partial
 from pathlib import Path
-from typing import Any, ParamSpec, TypeAlias, TypeVar
-from uuid import UUID
+from typing import Any
 
-from cenotaph.errors import ApprovalPendingError, ContractError, CorruptError, InputError
+from cenotaph.errors import ContractError, CorruptError
 from cenotaph.governance import evidence, tokens
 from cenotaph.governance.administration import Administration
 from cenotaph.governance.deciding import Inputs
 from cenotaph.governance.declarations import OWN
-from cenotaph.governance.decorator import Arguments, gated, start_in_thread
 from cenotaph.governance.evidence import Proposal, Replay
 from cenotaph.governance.gate import Gate, refusal
+from cenotaph.governance.gating import POLL_SECONDS, Gating, Ref, checked
 from cenotaph.governance.intents import Call, Case, Intent, Request, reason_text
 from cenotaph.governance.policy import PolicySet, load_policies
 from cenotaph.governance.protocol import Protocol, call_key
 from cenotaph.governance.providers import Provider, consult
-from cenotaph.governance.tasks import Identity, Task
+from cenotaph.governance.tasks import Identity, Task, conclude
 from cenotaph.log import names
-from cenotaph.log.events import DEFAULT_PURPOSE
+from cenotaph.log.events import moment
 from cenotaph.proofs.control import Contract, Decision
 
-P = ParamSpec("P")
-R = TypeVar("R")
-T = TypeVar("T")
 
-Ref = UUID | str | int
-"""An intent's id, or its position."""
-
-FromArguments: TypeAlias = T | Callable[[dict[str, Any]], T]
-
-_POLL_SECONDS = 0.2
-
-
-class Governance(Administration):
+class Governance(Administration, Gating):
     def __init__(self, gate: Gate) -> None:
         super().__init__(gate)
         self.providers: dict[str, Provider] = {}
@@ -56,7 +43,7 @@ class Governance(Administration):
 
     def propose_all(self, intents: Iterable[Intent]) -> list[Proposal]:
         """Several intents in one transaction, each decided on what the ones before it did."""
-        asked = [(request, consult(self.providers, request)) for request in map(_request, intents)]
+        asked = [(request, consult(self.providers, request)) for request in map(checked, intents)]
         cases, now = self._gate.run(lambda protocol: (protocol.propose_all(asked), protocol.time))
         return [evidence.describe(case, now) for case in cases]
 
@@ -116,18 +103,9 @@ class Governance(Administration):
         if proposal.status == "awaiting_approval" and timeout != 0:
             with closing(records.database.watch(records.tenant)) as watch:
                 while proposal.status == "awaiting_approval" and (left := deadline - time.monotonic()) > 0:
-                    watch.wait(min(left, _POLL_SECONDS))
+                    watch.wait(min(left, POLL_SECONDS))
                     proposal = self._take_up(self.explain(intent))
         return proposal
-
-    async def wait_async(self, intent: Ref, timeout: float | None = None) -> Proposal:
-        """`wait`, holding no thread or connection in between."""
-        deadline = math.inf if timeout is None else time.monotonic() + timeout
-        while True:
-            proposal = await asyncio.to_thread(self.wait, intent, 0)
-            if proposal.status != "awaiting_approval" or (left := deadline - time.monotonic()) <= 0:
-                return proposal
-            await asyncio.sleep(min(left, _POLL_SECONDS))
 
     # Contracts
 
@@ -181,7 +159,7 @@ class Governance(Administration):
         case = self._gate.run(work)
         if case is None:
             raise refusal(self.explain(position))
-        return Task(self._gate, case, identity)
+        return self._task(case, identity)
 
     def _begin(self, request: Request, identity: Identity | None) -> Task:
         """Propose and redeem in one transaction, so that no rival can come between the two."""
@@ -194,57 +172,16 @@ class Governance(Administration):
         case, redeemed = self._gate.run(work)
         if not redeemed:
             raise refusal(evidence.describe(case, case.steps[-1].record.time))
-        return Task(self._gate, case, identity)
+        return self._task(case, identity)
+
+    def _task(self, case: Case, identity: Identity | None) -> Task:
+        expires = moment(case.each(Contract)[-1].body.expires)
+        return Task(case.id, expires, partial(conclude, self._gate, case.position), identity)
 
     def revoke(self, intent: Ref, *, by: str | None, reason: str) -> Proposal:
         """End a contract that is not redeemed, an intent that is waiting, or a task that outlived its contract."""
         reason = reason_text(reason)
         return self._change(intent, lambda protocol, case: protocol.revoke(case, by, reason))
-
-    def gate(
-        self,
-        action: str,
-        *,
-        actor: FromArguments[str],
-        subject: FromArguments[str | Sequence[str] | None],
-        resources: FromArguments[Sequence[str]] = (),
-        purpose: str = DEFAULT_PURPOSE,
-        seen: FromArguments[int | None] = None,
-        wait: float | None = 0,
-        identity: Identity | None = None,
-    ) -> Callable[[Callable[P, R]], Callable[P, R]]:
-        """Decorate a function, sync or async, so that it runs only under a contract for its exact arguments.
-
-        A call raises `DeniedError`, or `ApprovalPendingError` after `wait` seconds. The same call, made again once
-        it is approved, goes ahead.
-        """
-
-        def first(arguments: Arguments) -> Task:
-            given = {"actor": actor, "subject": subject, "resources": resources, "seen": seen}
-            call = Call.of(action, (), arguments)
-            values: dict[str, Any] = {name: each(arguments) if callable(each) else each for name, each in given.items()}
-            return self._begin(_request(Intent(action, arguments=call.arguments, purpose=purpose, **values)), identity)
-
-        def then(proposal: Proposal) -> Task:
-            if proposal.status != "allowed":
-                raise refusal(proposal)
-            return self._redeem(proposal.position, identity)
-
-        def begin(arguments: Arguments) -> Task:
-            try:
-                return first(arguments)
-            except ApprovalPendingError as pending:
-                intent = str(pending.intent)
-            return then(self.wait(intent, wait))
-
-        async def begin_async(arguments: Arguments) -> Task:
-            try:
-                return await start_in_thread(partial(first, arguments))
-            except ApprovalPendingError as pending:
-                intent = str(pending.intent)
-            return await start_in_thread(partial(then, await self.wait_async(intent, wait)))
-
-        return lambda function: gated(function, begin, begin_async)
 
     # Evidence
 
@@ -257,10 +194,3 @@ class Governance(Administration):
         return evidence.replay(
             self._gate.log, draft if isinstance(draft, PolicySet) else load_policies(draft), progress
         )
-
-
-def _request(intent: Intent) -> Request:
-    request = Request.of(intent)
-    if request.call.action.startswith(OWN):
-        raise InputError(f"actions that start with {OWN} are proposed by the operations that they stand for")
-    return request

@@ -13,8 +13,6 @@ from cenotaph.errors import CenotaphError, InputError
 from cenotaph.governance.gate import Gate
 from cenotaph.governance.intents import Case
 from cenotaph.log import names, payload
-from cenotaph.log.events import moment
-from cenotaph.proofs.control import Contract
 
 logger = logging.getLogger("cenotaph")
 
@@ -32,9 +30,11 @@ class Identity(Protocol):
 class Task:
     """Use it in a `with` or `async with` block: leaving that revokes the credential and records the outcome."""
 
-    def __init__(self, gate: Gate, case: Case, identity: Identity | None) -> None:
-        self._gate, self._position = gate, case.position
-        self.intent, self.expires = case.id, moment(case.each(Contract)[-1].body.expires)
+    def __init__(
+        self, intent: UUID, expires: datetime, record: Callable[[str | None, Any], None], identity: Identity | None
+    ) -> None:
+        """`record` is given the name of the error, if there was one, and the result."""
+        self.intent, self.expires, self._record = intent, expires, record
         self._finished = False
         self.result: Any = None
         """Set it to have it recorded, sealed as the intent is."""
@@ -58,15 +58,12 @@ class Task:
             payload.encode([self.result])
         except InputError:
             self.result = None
-        for step in (self._revoke, lambda: self._conclude(failure)):
+        for step in (self._revoke, lambda: self._record(failure, self.result)):
             try:
                 step()
             except Exception as problem:  # noqa: BLE001 - an identity provider may raise anything
                 cause = problem if isinstance(problem, CenotaphError) else type(problem).__name__
                 logger.error("the intent %s could not be wound up: %s", self.intent, cause)
-
-    def _conclude(self, failure: str | None) -> None:
-        self._gate.run(lambda each: each.conclude(Case.at(each.journal, self._position), failure, self.result))
 
     def __enter__(self) -> Self:
         return self
@@ -79,6 +76,10 @@ class Task:
 
     async def __aexit__(self, kind: object, error: BaseException | None, trace: object) -> None:
         await asyncio.shield(asyncio.get_running_loop().run_in_executor(None, self.finish, error))
+
+
+def conclude(gate: Gate, intent: int, failure: str | None, result: Any) -> None:
+    gate.run(lambda each: each.conclude(Case.at(each.journal, intent), failure, result))
 
 
 def current_task() -> Task:

@@ -2,13 +2,14 @@
 
 import io
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from hashlib import sha256
 from pathlib import Path
 from typing import BinaryIO, TextIO
 
-from cenotaph.errors import ConflictError, InputError, SubjectErasedError
+from cenotaph.errors import InputError
+from cenotaph.importers.destination import Chunk, Elsewhere, Local, at_line
 from cenotaph.importers.esaa import Esaa
 from cenotaph.importers.formats import Chat, Events, Format
 from cenotaph.importers.source import records, where
@@ -18,15 +19,11 @@ from cenotaph.log import names, payload
 from cenotaph.log.drafts import Append, Fingerprint
 from cenotaph.log.events import DEFAULT_PURPOSE
 from cenotaph.store import Store
-from cenotaph.tenant import Tenant
 
 FORMATS: dict[str, type[Format]] = {each.name: each for each in (Chat, Esaa, Events)}
 
 _CHUNK_EVENTS = 2000
 _CHUNK_BYTES = 8 * 2**20
-
-Chunk = list[tuple[str, Append]]
-"""Appends, each with the line that it came from."""
 
 
 @dataclass(slots=True)
@@ -45,7 +42,7 @@ class Imported:
 
 
 def import_file(
-    store: Store,
+    store: Store | Elsewhere,
     file: str | Path | BinaryIO,
     *,
     format: str | None = None,  # noqa: A002
@@ -78,26 +75,17 @@ def import_file(
         ):
             spool.add(chunk)
         outcome.subject_field = subjects.field
-        tenant = store.wiring(create=True)
-        for chunk in spool if ids else ():
-            _rehearse(tenant, chunk)
+        destination = Local(store.wiring(create=True)) if isinstance(store, Store) else store.destination()
+        destination.rehearse(spool, ids=bool(ids))
         done = 0
         people: set[str] = set()
         for chunk in spool:
-            _write(tenant, chunk, outcome, people)
+            _count(chunk, destination.write(chunk), outcome, people)
             done += len(chunk)
             if progress:
                 progress(done, outcome.records)
         outcome.subjects = len(people)
     return outcome
-
-
-@contextmanager
-def _at(line: str) -> Iterator[None]:
-    try:
-        yield
-    except (InputError, ConflictError) as error:
-        raise InputError(f"{line}: {error}") from None
 
 
 def _convert(
@@ -110,7 +98,7 @@ def _convert(
     reading: Format | None = None
     for number, (start, record) in enumerate(records(text), 1):
         line = where(start, number)
-        with _at(line):
+        with at_line(line):
             if reading is None:
                 outcome.format = outcome.format or next((n for n, f in FORMATS.items() if f.recognises(record)), None)
                 if outcome.format is None:
@@ -140,43 +128,12 @@ def _chunks(appends: Iterator[tuple[str, Append]]) -> Iterator[Chunk]:
         yield chunk
 
 
-def _permitted(tenant: Tenant, chunk: Chunk) -> Chunk:
-    """Without the records about, or by, someone forgotten."""
-    forms = {draft.form for _, append in chunk for draft in append.drafts}
-    forgotten = tenant.log.view().forgotten({name for form in forms for name, _ in form.holders()})
-    barred = {form for form in forms if any(name in forgotten for name, _ in form.holders())}
-    return [(line, append) for line, append in chunk if not any(draft.form in barred for draft in append.drafts)]
-
-
-def _rehearse(tenant: Tenant, chunk: Chunk) -> None:
-    """Find the file's own ids that the log holds with other content, before anything is written."""
-    view, chunk = tenant.log.view(), _permitted(tenant, chunk)
-    given = [draft.id for _, append in chunk for draft in append.drafts]
-    taken: set[object] = {*view.entries("id", [each for each in given if isinstance(each, str)])}
-    taken |= view.records.with_ids([each for each in given if isinstance(each, bytes)]).keys()
-    repeats = [(line, append) for line, append in chunk if any(draft.id in taken for draft in append.drafts)]
-    try:
-        tenant.writer.rehearse([append for _, append in repeats])
-    except ConflictError:
-        for line, append in repeats:
-            with _at(line):
-                tenant.writer.rehearse([append])
-
-
-def _write(tenant: Tenant, chunk: Chunk, outcome: Imported, people: set[str]) -> None:
-    permitted = _permitted(tenant, chunk)
-    while True:
-        try:
-            results = tenant.writer.append([append for _, append in permitted])
-            break
-        except SubjectErasedError:
-            # Someone was forgotten a moment ago.
-            if len(fewer := _permitted(tenant, chunk)) == len(permitted):
-                raise
-            permitted = fewer
-    drafts = [draft for _, append in permitted for draft in append.drafts]
-    added = sum(result.added for result in results)
-    outcome.events += added
-    outcome.already_present += len(drafts) - added
-    outcome.skipped_forgotten += len(chunk) - len(permitted)
+def _count(chunk: Chunk, added: list[int | None], outcome: Imported, people: set[str]) -> None:
+    drafts = [
+        draft for (_, append), new in zip(chunk, added, strict=True) if new is not None for draft in append.drafts
+    ]
+    new = sum(filter(None, added))
+    outcome.events += new
+    outcome.already_present += len(drafts) - new
+    outcome.skipped_forgotten += added.count(None)
     people.update(name for form in {draft.form for draft in drafts} for o in form.owners for name in o.subjects)

@@ -1,8 +1,9 @@
 """Events as applications see them: upcast, and with tombstones among them when asked."""
 
 from collections import Counter, deque
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import chain, islice
 from time import monotonic
 from typing import Protocol
@@ -45,12 +46,8 @@ class Tombstone:
     cause: str
     concerns: tuple[int, ...]
     """Those who were erased in part, or restricted, or whose restriction was lifted."""
-    _feed: "Feed" = field(repr=False, compare=False)
-    _removal: Removal = field(repr=False, compare=False)
-
-    def events(self) -> Iterator[Event]:
-        """The events that lost something, or changed, as they read now."""
-        return self._feed.removed_by(self.position, self._removal)
+    events: Callable[[], Iterator[Event]] = field(repr=False, compare=False)
+    """Call it for the events that lost something, or changed, as they read now."""
 
 
 def counterpart(event: Event, again: Iterable[Event]) -> Event:
@@ -152,19 +149,24 @@ class Feed:
         # This checks the signature, so that no consumer acts on a forgery.
         removal = view.state.body(record, Removal)
         [event] = reader.to_events(view, [record[:-1]])
-        return event.recast(
-            event.type,
-            1,
-            Tombstone(record.position, removal.subjects, removal.cause, removal.about, self, removal),
-            event.data,
-        )
+        events = partial(self._changed_by, record.position)
+        data = Tombstone(record.position, removal.subjects, removal.cause, removal.about, events)
+        return event.recast(event.type, 1, data, event.data)
 
-    def removed_by(self, position: int, removal: Removal) -> Iterator[Event]:
+    def _changed_by(self, tombstone: int) -> Iterator[Event]:
+        for at in self.changed_by(tombstone):
+            yield from self.read(Query(after=at - 1, before=at + 1))
+
+    def changed_by(self, position: int) -> list[int]:
+        """The positions of the events that the tombstone at this one took something from, or changed."""
         records = self.log.records
+        tombstone = records.at([position]).get(position)
+        if tombstone is None or tombstone.type != TOMBSTONE:
+            raise NotFoundError(f"there is no tombstone at position {position}")
+        removal = self.log.state().body(tombstone, Removal)
         singly = records.with_ids([each[0] for each in removal.parts] + [each[0] for each in removal.replaced]).values()
         keys = [*removal.keys, *removal.frozen]
         if removal.cause == "restriction":
             keys += (key.id for own in self.log.state().keys_of(removal.about).values() for key in own)
         sealed = (record for page in sealed_under(records, keys, 0, position) for record in page)
-        for at in sorted({record.position for record in chain(singly, sealed) if not is_control(record.stream)}):
-            yield from self.read(Query(after=at - 1, before=at + 1))
+        return sorted({record.position for record in chain(singly, sealed) if not is_control(record.stream)})

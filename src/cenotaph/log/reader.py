@@ -185,8 +185,8 @@ def _correlations(view: View, ids: set[bytes | None]) -> dict[bytes | None, UUID
     return {raw: labels[named[raw]] if raw in named else UUID(bytes=raw) if raw else None for raw in ids}
 
 
-def streams(log: Log) -> Iterator[StreamInfo]:
-    for rows in log.records.pages(type=Named.kind):
+def streams(log: Log, after: int = 0) -> Iterator[StreamInfo]:
+    for rows in log.records.pages(after, type=Named.kind):
         view = log.view()
         records = [record for record in map(Record._make, rows) if view.state.body(record, Named).of == "stream"]
         called = stream_names(view, [record.position for record in records])

@@ -11,10 +11,10 @@ from itertools import islice
 from sqlalchemy import Connection
 
 from cenotaph.errors import CenotaphError, ConflictError, InputError
+from cenotaph.log.delivery import patiently
 from cenotaph.log.events import type_names
 from cenotaph.log.feed import TOMBSTONE, Feed
 from cenotaph.log.selection import Query
-from cenotaph.log.subscription import patiently
 from cenotaph.projections import cursor as cursors
 from cenotaph.projections.base import Compared, ReadModel
 from cenotaph.projections.cursor import Cursor
