@@ -2,7 +2,10 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
 
-.PHONY: test lint demo bench
+# Tests and benchmarks start many processes, which should not each compile the source.
+unexport PYTHONDONTWRITEBYTECODE
+
+.PHONY: test lint soak demo bench
 
 test: lint
 	$(BIN)/pytest -n 2
@@ -12,6 +15,9 @@ lint: .venv/.dev
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+soak: .venv/.dev
+	CENOTAPH_SOAK=1 $(BIN)/pytest -n 2 --timeout 1800
 
 demo: .venv/.base
 	$(BIN)/cenotaph demo

@@ -11,12 +11,18 @@ from eventsourcing.cryptography import AESCipher
 from cenotaph import NewEvent, Store
 
 
-class Cenotaph:
+class _Contender:
+    def reopen(self):
+        self.close()
+        self.open()
+
+
+class Cenotaph(_Contender):
     """Each stream is about a person of its own, with a key of their own."""
 
     def __init__(self, folder, url):
-        self._folder, self._url = folder / "cenotaph", url
-        self.store = Store.create(self._folder, db=url)
+        self.home = folder / "cenotaph"
+        self.store = Store.create(self.home, db=url)
 
     def append(self, stream, version, payloads):
         subject = f"person-{stream}"
@@ -26,9 +32,8 @@ class Cenotaph:
     def replay(self, stream):
         return [event.data for event in self.store.read(f"chat-{stream}")]
 
-    def reopen(self):
-        self.store.close()
-        self.store = Store.open(self._folder)
+    def open(self):
+        self.store = Store.open(self.home)
 
     def close(self):
         self.store.close()
@@ -42,7 +47,7 @@ class Said:
     data: dict
 
 
-class Peer:
+class Peer(_Contender):
     """`eventsourcing` at its lowest level: one AES key, no chain, no aggregates."""
 
     def __init__(self, folder, url):
@@ -64,7 +69,7 @@ class Peer:
                 "POSTGRES_PASSWORD": "unused",
                 "POSTGRES_POOL_SIZE": "16",
             }
-        self._app = Application(self._settings)
+        self.open()
 
     def append(self, stream, version, payloads):
         name, now = uuid.UUID(int=stream), datetime.now(UTC)
@@ -73,9 +78,9 @@ class Peer:
     def replay(self, stream):
         return [event.data for event in self._app.events.get(uuid.UUID(int=stream))]
 
-    def reopen(self):
-        self._app.close()
+    def open(self):
         self._app = Application(self._settings)
+        self._settings["CREATE_TABLE"] = "no"
 
     def close(self):
         self._app.close()

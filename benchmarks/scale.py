@@ -13,7 +13,7 @@ from pathlib import Path
 from benchmarks.versus import DATA, STREAM
 from cenotaph import Fold, NewEvent, Store, check_evidence
 
-SIZES = [int(size) for size in os.environ.get("BENCH_SIZES", "10000 500000").split()]
+SIZES = [int(size) for size in os.environ.get("BENCH_SIZES", "10000 1000000").split()]
 
 
 class Count(Fold):

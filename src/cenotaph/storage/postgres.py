@@ -113,14 +113,21 @@ class Postgres(Database):
 
     def __init__(self, url: str, *, read_only: bool = False) -> None:
         super().__init__(url, read_only=read_only)
+        self._own_sessions = False
         try:
             self._options: dict[str, Any] = {"connect_timeout": 10} | psycopg.conninfo.conninfo_to_dict(url)
         except psycopg.ProgrammingError:
             # The driver's message can quote the password.
             raise InputError("the database URL is not a valid PostgreSQL connection string") from None
 
+    def _open(self, *, autocommit: bool = False) -> psycopg.Connection[Any]:
+        if not self._own_sessions:
+            _require_own_sessions(self._options)
+            self._own_sessions = True
+        return psycopg.connect(**self._options, autocommit=autocommit)
+
     def connect(self) -> Connection:
-        driver = psycopg.connect(**self._options, autocommit=True)
+        driver = self._open(autocommit=True)
         # COPY picks its dumper by type, and would otherwise take one that is written in Python.
         driver.adapters.register_dumper(bytes, driver.adapters.get_dumper(bytes, PyFormat.BINARY))
         driver.execute(_SESSION)
@@ -129,9 +136,7 @@ class Postgres(Database):
         return _Connection(self, driver)
 
     def engine(self) -> Engine:
-        return create_engine(
-            "postgresql+psycopg://", creator=lambda: psycopg.connect(**self._options), poolclass=NullPool
-        )
+        return create_engine("postgresql+psycopg://", creator=self._open, poolclass=NullPool)
 
     def translate(self, error: Exception) -> CenotaphError:
         # The first line only: later ones can quote a row.
@@ -154,7 +159,7 @@ class Postgres(Database):
 
     def watch(self, tenant: int) -> Watch:
         with self.translating():
-            return _Watch(self, lambda: psycopg.connect(**self._options, autocommit=True), tenant)
+            return _Watch(self, lambda: self._open(autocommit=True), tenant)
 
     def annex(self, tenant: str, name: str) -> Annex:
         if len(place := f"{name}@{tenant}") > _LONGEST_NAME:
@@ -167,7 +172,7 @@ class Postgres(Database):
 
         def connect() -> psycopg.Connection[Any]:
             # For the session, so that no statement ever finds one of the log's tables by the same name.
-            driver = psycopg.connect(**self._options)
+            driver = self._open()
             driver.execute(f"SET search_path = {schema}; SET lock_timeout = '60s'")
             # An older snapshot would miss the last holder of the lock, or go on showing what was erased.
             driver.execute("SET default_transaction_isolation = 'read committed'")
@@ -183,6 +188,24 @@ class Postgres(Database):
 
     def scrub(self) -> None:
         """Dead rows are left to autovacuum: a vacuum costs as much as the table, not as the erasure."""
+
+
+def _require_own_sessions(options: dict[str, Any]) -> None:
+    """Prepared statements, settings and consumers' locks belong to a session, so a pooler must not share those."""
+
+    def backend(driver: psycopg.Connection[Any]) -> Any:
+        return driver.execute("SELECT pg_backend_pid()", prepare=False).fetchall()[0][0]
+
+    with psycopg.connect(**options, autocommit=True) as one:
+        # Only a pooler announces another process than the one that answers.
+        if (first := backend(one)) == one.info.backend_pid:
+            return
+        with psycopg.connect(**options, autocommit=True) as other:
+            second = backend(other)
+            if first == second or any((backend(one), backend(other)) != (first, second) for _ in range(4)):
+                raise InputError(
+                    "the database is behind a pooler that shares sessions: connect directly, or set pool_mode = session"
+                )
 
 
 def _schemas() -> ClauseElement:
