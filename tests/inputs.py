@@ -7,6 +7,8 @@ import pytest
 
 # Read at import, before any fixture clears the environment.
 _DATA = Path(os.environ.get("CENOTAPH_TEST_DATA") or Path(__file__).resolve().parents[2] / "shared" / "data")
+SOAK = bool(os.environ.get("CENOTAPH_SOAK"))
+"""Set by `make soak`, for the long versions of tests."""
 
 
 def real_input(relative) -> Path:
