@@ -1,13 +1,15 @@
 """Calls to Vault, logged in and retried, that fail with Cenotaph's errors."""
 
+import math
 import re
+import time
 from collections.abc import Callable, Mapping
 from typing import TypeVar
 
 import hvac
 import requests
 import tenacity
-from hvac.exceptions import Forbidden, InvalidPath, InvalidRequest, Unauthorized, VaultError
+from hvac.exceptions import Forbidden, InvalidPath, InvalidRequest, RateLimitExceeded, Unauthorized, VaultError
 
 from cenotaph.errors import (
     AccessDeniedError,
@@ -33,7 +35,8 @@ class VaultClient:
         self.address = vault_transport.address(settings, environ)
         self._attempts = vault_transport.max_retries(environ) + 1
         self._session = vault_transport.session(self.address, environ)
-        timeout = vault_transport.timeout(environ)
+        self._timeout = timeout = vault_transport.timeout(environ)
+        self._served = -math.inf
         namespace = environ.get("VAULT_NAMESPACE") or settings.namespace
 
         def connect(token: str) -> hvac.Client:
@@ -48,15 +51,22 @@ class VaultClient:
         """
         retrying = tenacity.Retrying(
             retry=tenacity.retry_if_exception(_is_passing),
-            stop=tenacity.stop_after_attempt(self._attempts),
-            wait=tenacity.wait_exponential(multiplier=0.1, max=5) + tenacity.wait_random(0, 0.1),
+            stop=self._gives_up,
+            wait=tenacity.wait_exponential(multiplier=0.1, max=2) + tenacity.wait_random(0, 0.1),
             reraise=True,
         )
         try:
             result: T = retrying(self._attempt, request)
         except (VaultError, requests.RequestException, *_MISSHAPEN) as error:
             raise self._explain(action, error) from error
+        self._served = time.monotonic()
         return result
+
+    def _gives_up(self, state: tenacity.RetryCallState) -> bool:
+        # Under a rate limit our own parallel requests use up the quota, so one may be turned away many times.
+        if self._attempts > 1 and state.outcome and isinstance(state.outcome.exception(), RateLimitExceeded):
+            return time.monotonic() > max(state.start_time, self._served) + self._timeout
+        return state.attempt_number >= self._attempts
 
     def close(self) -> None:
         self._login.close()
