@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from datetime import date
 from pathlib import Path
+from typing import BinaryIO
 
 from cenotaph.log.feed import Feed
 from cenotaph.privacy.editing import Editor
@@ -29,14 +30,14 @@ class Desk:
     def export(
         self,
         subject: str,
-        file: str | Path,
+        file: str | Path | BinaryIO,
         *,
         actor: str | None,
         reason: str | None = None,
         include_shared: bool = False,
     ) -> Export:
         """Write a ZIP of all that is held about a person, restricted or not, without what is other people's."""
-        return export(self._gate, subject, Path(file), reason, actor, include_shared)
+        return export(self._gate, subject, Path(file) if isinstance(file, str) else file, reason, actor, include_shared)
 
     def report(self, since: date, until: date | None = None) -> DeskReport:
         return report(self._gate, self.requests, since, until)

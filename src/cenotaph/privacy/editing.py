@@ -10,7 +10,7 @@ from cenotaph.governance.protocol import Protocol
 from cenotaph.log import reader
 from cenotaph.log.drafts import TEXTS
 from cenotaph.log.feed import Feed
-from cenotaph.privacy import mentions, people
+from cenotaph.privacy import leftovers, mentions, people
 from cenotaph.privacy.keeping import Keeper, Part
 from cenotaph.privacy.masking import Masker
 from cenotaph.privacy.mentions import Mention
@@ -75,27 +75,25 @@ class Editor:
         return self._redact(redaction, proposing(request))
 
     def _redact_approved(self, intent: int) -> None:
-        arguments = self._gate.describe(intent).arguments
-        if isinstance(arguments, dict):
+        proposal = self._gate.approved(intent)
+        if proposal and isinstance(arguments := proposal.arguments, dict):
             self._redact(
                 Redaction(self._log, Masker(arguments["texts"]), arguments["drop"], arguments["within"], None),
                 approved(intent),
             )
 
     def _redact(self, redaction: Redaction, find: Find) -> Erasure:
-        waiting = [case for case, _ in self._gate.unfinished() if case.readable]
-
         def work(protocol: Protocol, case: Case) -> Record:
             revision = Revision(protocol.journal)
             redaction.apply(revision, Keeper(protocol.journal, protocol.time))
-            shared = any(other.keys == case.keys and other.position != case.position for other in waiting)
-            if shared:
-                # Redactions that await approval need the key, so this one's texts are purged from under it.
-                own = (case.record, *(step.record for step in case.steps))
-                revision.parts += [(record.id, 0) for record in own if case.keys in record.shape.parts]
-            return entomb(protocol, case, revision.removal("redaction", keys=() if shared else case.keys))
+            keys, parts = leftovers.spent_texts(protocol, case)
+            revision.parts += parts
+            return entomb(protocol, case, revision.removal("redaction", keys=keys))
 
-        return self._tombstones.govern("redaction", find, work)
+        done = self._tombstones.govern("redaction", find, work)
+        if done.status == "denied":
+            self._gate.after_release()
+        return done
 
     def correct(
         self, position: int, changes: Mapping[str, Any], *, reason: str, actor: str | None, purge: bool = False

@@ -4,10 +4,10 @@ import io
 import json
 import zipfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any, BinaryIO, TextIO
 from uuid import UUID
 
 import msgspec
@@ -123,9 +123,12 @@ def _member(archive: zipfile.ZipFile, name: str) -> Iterator[TextIO]:
         yield out
 
 
-def export(gate: Gate, subject: str, file: Path, reason: str | None, actor: str | None, include_shared: bool) -> Export:
+def export(
+    gate: Gate, subject: str, file: Path | BinaryIO, reason: str | None, actor: str | None, include_shared: bool
+) -> Export:
+    """After an error, what was written to an open file is the caller's to discard."""
     people.require(gate.log.view(), subject)
-    with files.replacing(file) as draft:
+    with files.replacing(file) if isinstance(file, Path) else nullcontext(file) as draft:
         gate.permit(people.asking("export", actor, [names.subject(subject)], reason, include_shared=include_shared))
         journal, now = gate.journal()
         person = people.require(journal.view, subject)

@@ -2,24 +2,35 @@
 
 import logging
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 
 from cenotaph.errors import AccessDeniedError, ConflictError, NotFoundError, SubjectErasedError
 from cenotaph.governance.deciding import Inputs
-from cenotaph.governance.declarations import FORGET, OWN
+from cenotaph.governance.declarations import FORGET
 from cenotaph.governance.intents import Case, reason_text
 from cenotaph.governance.protocol import Protocol
 from cenotaph.log import names
 from cenotaph.log.drafts import GOVERNANCE
-from cenotaph.privacy import people, recipients
+from cenotaph.privacy import leftovers, people, recipients
 from cenotaph.privacy.keeping import Keeper
 from cenotaph.privacy.masking import Masker
 from cenotaph.privacy.people import Person
 from cenotaph.privacy.revising import Redaction, Revision
 from cenotaph.privacy.subjects import exports_of
 from cenotaph.privacy.survey import Survey
-from cenotaph.privacy.tombstones import KEPT, Erasure, Find, Tombstones, approved, entomb, proposing, visible
+from cenotaph.privacy.tombstones import (
+    KEPT,
+    Erasure,
+    Find,
+    Tombstones,
+    approved,
+    entomb,
+    proposing,
+    purpose_codes,
+    visible,
+)
 from cenotaph.proofs.control import Intent, Readmission, Removal
 from cenotaph.proofs.fold import Topic
 from cenotaph.proofs.record import Record
@@ -35,7 +46,7 @@ class Eraser:
     def __init__(self, tombstones: Tombstones) -> None:
         self._tombstones, self._gate, self._log = tombstones, tombstones.gate, tombstones.log
         self.recipients = recipients.Recipients(tombstones)
-        self._gate.operations |= {FORGET: self._forget_approved, f"{OWN}readmit": self._readmit_approved}
+        self._gate.operations |= {FORGET: self._forget_approved, leftovers.READMIT: self._readmit_approved}
         self._gate.after_release = self._after_release
 
     def forget(
@@ -49,9 +60,7 @@ class Eraser:
         mentions: Sequence[str] = (),
     ) -> Erasure:
         subject, texts = names.subject(subject), Masker(mentions).texts if mentions else []
-        codes = sorted(
-            {names.code(each, "purpose") for each in ([purposes] if isinstance(purposes, str) else purposes)}
-        )
+        codes = purpose_codes(purposes)
         arguments = {name: value for name, value in (("purposes", codes), ("mentions", texts)) if value}
 
         def find(person: Person) -> Find:
@@ -101,9 +110,10 @@ class Eraser:
             division = survey.divide(view, Keeper(journal, now))
             kinds = visible([key.purpose for key in survey.keys])
             plan = Erasure("planned", division.events, division.kept, len(division.keys), division.streams, kinds)
-            if dry_run:
-                return replace(plan, why=KEPT if division.frozen else None)
             redaction = Redaction(self._log, Masker(texts), False, None, None) if texts else None
+            if dry_run:
+                elsewhere = redaction.events(frozenset(key.id for key in survey.keys)) if redaction else 0
+                return replace(plan, why=KEPT if division.frozen else None, mentions=elsewhere)
             try:
                 done = self._tombstones.govern("forget", find(person), partial(_bury, survey, redaction))
             except _OvertakenError:
@@ -147,13 +157,18 @@ class Eraser:
             if follow_up := self._gate.run(partial(_follow_up, survey, tombstone)):
                 finished += self._tombstones.finish()
                 self.recipients.notify(follow_up.position)
+        self._tidy(leftovers.asked_back(self._gate.journal()[0]))
         return finished
 
+    def _tidy(self, subjects: Iterable[int]) -> None:
+        """Remove what refused requests left. `subjects` are those whose readmission was asked for."""
+        made = [self._gate.run(work) for work in (leftovers.discard_texts, *(partial(_turn_away, n) for n in subjects))]
+        if any(made):
+            self._tombstones.finish()
+
     def _after_release(self) -> None:
-        try:
+        with _if_permitted():
             self.finish()
-        except AccessDeniedError:
-            logger.warning("an erasure that the hold kept may be open: have an officer run `erasures --finish`")
 
     def _partial(self) -> Iterator[tuple[Record, Survey]]:
         """The erasures that had to leave a key."""
@@ -191,7 +206,7 @@ class Eraser:
                 protocol.journal.batch.chain.writes.markers_removed.append(marker)
             return True
 
-        def ask(protocol: Protocol) -> tuple[int, bool | None]:
+        def ask(protocol: Protocol) -> tuple[Case, bool | None]:
             view = protocol.journal.view
             if not (asked_before or view.forgotten([subject])):
                 raise NotFoundError("nobody with that identifier has been forgotten")
@@ -200,12 +215,28 @@ class Eraser:
                 raise ConflictError("their erasure is not complete: it is held, or waiting for a read model")
             protocol.journal.batch.enrol((), readmitting=subject)
             case = find(protocol)
-            return case.position, protocol.perform(case, Inputs(), partial(admit, protocol))
+            return case, protocol.perform(case, Inputs(), partial(admit, protocol))
 
-        position, admitted = self._gate.run(ask)
+        case, admitted = self._gate.run(ask)
         if admitted:
             self._tombstones.ledger.unmark(marker)
-        return position
+        else:
+            with _if_permitted():
+                self._tidy(case.body.subjects)
+        return case.position
+
+
+@contextmanager
+def _if_permitted() -> Iterator[None]:
+    try:
+        yield
+    except AccessDeniedError:
+        logger.warning("an erasure may be open: have an officer run `erasures --finish`")
+
+
+def _turn_away(subject: int, protocol: Protocol) -> Record | Erasure | None:
+    person = leftovers.turned_away(protocol.journal, protocol.time, subject)
+    return _bury(Survey(person), None, protocol, None, first=False) if person else None
 
 
 def _follow_up(survey: Survey, earlier: Record, protocol: Protocol) -> Record | None:

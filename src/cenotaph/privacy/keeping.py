@@ -48,7 +48,8 @@ class Keeper:
     def __init__(self, journal: Journal, time: int) -> None:
         self._state, self._time = journal.view.state, time
         self._minimums = [rule for rule in rules_in_force(journal) if rule.minimum_days]
-        holds = [entry.body for entry in context.holds(journal, Topic.HOLD_ON.of())]
+        self.holds = {record.position: hold for record, hold in context.holds(journal, Topic.HOLD_ON.of())}
+        holds = self.holds.values()
         self._streams = {hold.target for hold in holds if hold.on == "stream"}
         self.resources = {hold.target for hold in holds if hold.on == "resource"}
         """A held resource or stream keeps its name, by which the hold is found."""

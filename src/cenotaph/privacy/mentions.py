@@ -21,7 +21,6 @@ _PASSED_OVER = {
         control.KeyAdded,
         control.Replacement,
         control.Activation,
-        control.Hold,
         control.Recipient,
         control.Notice,
     )

@@ -24,7 +24,7 @@ from cenotaph.log.drafts import GOVERNANCE
 from cenotaph.log.events import moment
 from cenotaph.privacy import people
 from cenotaph.privacy.keeping import DAY
-from cenotaph.privacy.tombstones import Tombstones
+from cenotaph.privacy.tombstones import Tombstones, purpose_codes
 from cenotaph.proofs import control
 from cenotaph.proofs.control import Notice, Receipt, Removal
 from cenotaph.proofs.fold import Topic
@@ -100,10 +100,7 @@ class Recipients:
                 raise InputError("a notice names the person, so its URL must be https://")
             if not reachable:
                 raise InputError("the URL is not valid")
-        codes = sorted(
-            names.code(purpose, "purpose") for purpose in ([purposes] if isinstance(purposes, str) else purposes)
-        )
-        name = names.code(name, "recipient's name")
+        codes, name = purpose_codes(purposes), names.code(name, "recipient's name")
         return self._register(people.asking("recipient", actor, name=name, url=url, purposes=codes, active=True))
 
     def remove(self, name: str, *, actor: str | None) -> Proposal:

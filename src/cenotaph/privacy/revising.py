@@ -77,15 +77,15 @@ class Redaction:
         self._log, self._masker, self._drop, self._within = log, masker, drop, within
         self._searched = log.records.size()
         hits = mentions.search(log, masker, within, self._searched, progress)
-        self.found = {hit.record.position: hit.record.stream for hit in hits}
+        self._found = [(hit.record.position, hit.record.stream, hit.record.shape.parts[hit.number]) for hit in hits]
 
-    def events(self) -> int:
-        return sum(not is_control(stream) for stream in self.found.values())
+    def events(self, going: frozenset[bytes] = frozenset()) -> int:
+        return len({at for at, stream, keys in self._found if not is_control(stream) and going.isdisjoint(keys)})
 
     def apply(self, revision: Revision, keeper: Keeper, going: frozenset[bytes] = frozenset()) -> None:
         """`going` are keys that the same transaction removes, so that what is under them needs no mask."""
         view, masker = revision.journal.view, self._masker
-        positions = set(self.found)
+        positions = {at for at, _, _ in self._found}
         keys = None if self._within is None else mentions.keys_of(view, self._within)
         for record in self._log.records.scan(self._searched, revision.journal.at + 1):
             if keys is not None and keys.isdisjoint(record.shape.keys()):
@@ -99,7 +99,7 @@ class Redaction:
                 record, number = hit.record, hit.number
                 if not going.isdisjoint(record.shape.parts[number]):
                     continue
-                if keeper.keeps(Part.of(record, number)):
+                if position in keeper.holds or keeper.keeps(Part.of(record, number)):
                     revision.kept.add(position)
                     continue
                 revision.remove(record, number)

@@ -1,19 +1,21 @@
 """What every removal has in common: it is governed, it takes derived data with it, and it reports the same way."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
+from itertools import islice
 from typing import Literal
 from uuid import UUID
 
 from msgspec.structs import replace
 
 from cenotaph.audit.notary import Notary
-from cenotaph.errors import UnavailableError
+from cenotaph.errors import NotFoundError, UnavailableError
 from cenotaph.governance.deciding import Inputs
 from cenotaph.governance.gate import Gate
 from cenotaph.governance.intents import Case, Request
 from cenotaph.governance.protocol import Protocol
+from cenotaph.log import names
 from cenotaph.log.drafts import DERIVED
 from cenotaph.log.events import moment
 from cenotaph.log.state import State
@@ -22,6 +24,7 @@ from cenotaph.privacy.removing import Remover
 from cenotaph.proofs.control import Removal
 from cenotaph.proofs.fold import Topic
 from cenotaph.proofs.record import Record
+from cenotaph.storage.records import END
 
 Status = Literal[
     "completed",
@@ -36,6 +39,11 @@ Status = Literal[
 ]
 
 KEPT = "A hold or a minimum retention period keeps some of it."
+
+HOUSEKEEPING = ("notice", "request")
+"""The causes of removals that take only what Cenotaph itself had sealed."""
+
+_PAGE = 64
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,6 +67,8 @@ class Erasure:
     """The read models that have yet to apply a pending erasure."""
     why: str | None = None
     """Why it is not simply completed."""
+    mentions: int = 0
+    """In the plan of a forget: how many of other people's events would be redacted."""
 
 
 Find = Callable[[Protocol], Case]
@@ -74,6 +84,10 @@ def proposing(request: Request) -> Find:
 
 def approved(intent: int) -> Find:
     return lambda protocol: Case.at(protocol.journal, intent)
+
+
+def purpose_codes(purposes: Sequence[str]) -> list[str]:
+    return sorted({names.code(each, "purpose") for each in ([purposes] if isinstance(purposes, str) else purposes)})
 
 
 def visible(purposes: list[str]) -> tuple[str, ...]:
@@ -125,9 +139,26 @@ class Tombstones:
         return finished
 
     def all(self) -> list[Erasure]:
-        state = self.log.state()
-        found = (self.describe(state, tombstone) for tombstone in state.records.scan(type=Removal.kind))
-        return [each for each in found if each.cause not in ("notice", "restriction") or each.status == "pending"]
+        return list(self._listed(0, END))
+
+    def latest(self, before: int | None, limit: int) -> list[Erasure]:
+        """One page, newest first. `before` is the position of the last on the page before."""
+        return list(islice(self._listed(0, before or END, backwards=True), limit))
+
+    def get(self, position: int) -> Erasure:
+        for found in self._listed(position - 1, position + 1) if 0 < position < END else ():
+            return found
+        raise NotFoundError(f"there is no erasure at position {position}")
+
+    def _listed(self, after: int, before: int, *, backwards: bool = False) -> Iterator[Erasure]:
+        state, more = self.log.state(), True
+        while more:
+            rows, more = state.records.page(after, before, _PAGE, backwards=backwards, type=Removal.kind)
+            for tombstone in map(Record._make, rows):
+                after, before = (after, tombstone.position) if backwards else (tombstone.position, before)
+                found = self.describe(state, tombstone)
+                if found.cause not in (*HOUSEKEEPING, "restriction") or found.status == "pending":
+                    yield found
 
     def describe(self, state: State, tombstone: Record) -> Erasure:
         removal = state.body(tombstone, Removal)

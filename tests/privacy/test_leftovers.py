@@ -1,0 +1,99 @@
+"""Requests that never go ahead, and reasons that outlive their use, keep no name."""
+
+from functools import partial
+
+import pytest
+
+from cenotaph import ApprovalPendingError, DeniedError, Erased, SubjectErasedError
+from tests.privacy.desk import DAY, WHY, say, texts
+
+
+@pytest.fixture
+def store(local_site):
+    made = local_site.create()
+    say(made, "marta", "Noah and Liam")
+    made.governance.register("bot", "agent", actor="olga")
+    return made
+
+
+def gone(store, intent):
+    return isinstance(store.governance.explain(intent).arguments, Erased)
+
+
+def test_a_name_in_a_holds_reason_is_kept_until_the_release_and_then_redacted(store):
+    hold = store.governance.place_hold(purpose="default", reason="Claim by Emil Roos", actor="olga")
+
+    assert store.privacy.redact("Emil", **WHY).kept == 1
+    assert [each.reason for each in store.governance.holds()] == ["Claim by Emil Roos"]
+
+    store.governance.release_hold(hold, **WHY)
+    assert [each.position for each in store.privacy.find("Emil", **WHY)] == [hold]
+    assert store.privacy.redact("Emil", **WHY).status == "completed"
+    assert store.privacy.find("Emil", **WHY) == []
+    assert store.verify(deep=True).complete
+
+
+def test_the_text_of_a_redaction_that_the_policy_denies_goes_at_once(store):
+    done = store.privacy.redact("Noah", reason="asked", actor="bot")
+
+    assert (done.status, gone(store, done.intent), store.erasures()) == ("denied", True, [])
+    assert store.privacy.redact("Liam", **WHY).status == "completed"
+    assert texts(store) == ["Noah and [redacted]"]
+
+
+def test_the_text_of_a_redaction_goes_when_it_is_refused_or_its_wait_runs_out(store, later):
+    store.governance.activate("four-eyes", actor="olga")
+    refused, ignored = (store.privacy.redact(name, **WHY).intent for name in ("Noah", "Liam"))
+
+    store.governance.deny(refused, by="sam", reason="Noah did not ask")
+    store.finish_erasures()
+    assert (gone(store, refused), gone(store, ignored)) == (True, False)
+    size = store.status().records
+    store.finish_erasures()
+    assert store.status().records == size
+
+    later(400 * DAY)
+    store.privacy.retention.apply(actor="olga")
+    assert (gone(store, ignored), texts(store)) == (True, ["Noah and Liam"])
+    assert store.verify(deep=True).complete
+
+
+def test_a_readmission_that_is_denied_or_refused_does_not_bring_the_identifier_back(store):
+    store.forget("marta", **WHY)
+    readmit = partial(store.readmit, "marta", reason="back")
+    with pytest.raises(DeniedError) as denied:
+        readmit(actor="bot")
+    assert gone(store, denied.value.intent)
+
+    store.governance.activate("four-eyes", actor="olga")
+    with pytest.raises(ApprovalPendingError) as pending:
+        readmit(actor="olga")
+    store.finish_erasures()
+    assert store.governance.explain(pending.value.intent).subjects == ("marta",)
+    store.governance.deny(pending.value.intent, by="sam", reason="no")
+    store.finish_erasures()
+
+    assert gone(store, pending.value.intent)
+    assert store.forget("marta", **WHY).status == "already_erased"
+    with pytest.raises(SubjectErasedError):
+        say(store, "marta")
+    assert all(store.certificate(each.position) for each in store.erasures())
+    assert store.verify(deep=True).complete
+
+
+def test_the_plan_of_a_forget_counts_the_mentions_in_other_peoples_events(store):
+    say(store, "n@example.org", "I am Noah")
+
+    plan = store.forget("n@example.org", mentions=["Noah"], dry_run=True, **WHY)
+
+    assert (plan.events, plan.mentions) == (1, 1)
+    assert store.forget("n@example.org", mentions=["Noah"], **WHY).events == 2
+
+
+def test_erasures_come_a_page_at_a_time(store):
+    positions = [store.privacy.redact(name, **WHY).position for name in ("Noah", "Liam", "and")]
+    store.privacy.subjects.restrict("marta", **WHY)
+    tombstones = store.wiring().tombstones
+
+    assert [each.position for each in tombstones.latest(None, 2)] == positions[:0:-1]
+    assert tombstones.latest(positions[1], 2) == [tombstones.get(positions[0])]
