@@ -1,0 +1,289 @@
+"""LangGraph's checkpointer interface, over one stream for each thread."""
+
+import asyncio
+import secrets
+from collections import defaultdict
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
+from itertools import islice
+from typing import Any
+
+from langchain_core.runnables import RunnableConfig
+from langgraph.checkpoint.base import (
+    WRITES_IDX_MAP,
+    BaseCheckpointSaver,
+    ChannelVersions,
+    Checkpoint,
+    CheckpointMetadata,
+    CheckpointTuple,
+    DeltaChannelHistory,
+    get_checkpoint_id,
+    get_checkpoint_metadata,
+)
+from langgraph.checkpoint.serde.base import SerializerProtocol
+
+from cenotaph.agents import Backend
+from cenotaph.errors import InputError
+from cenotaph.integrations.common import Subject
+from cenotaph.integrations.langgraph.threads import CHECKPOINT, DELETED, PRUNED, WRITES, Saved, Thread, Threads
+from cenotaph.integrations.langgraph.values import change_of, to_json
+from cenotaph.log.events import DEFAULT_PURPOSE, NewEvent
+
+
+def _stream(thread_id: object) -> str:
+    return f"langgraph/{thread_id}"
+
+
+def _place(config: RunnableConfig) -> tuple[Any, str]:
+    return config["configurable"]["thread_id"], config["configurable"].get("checkpoint_ns") or ""
+
+
+def _config(thread_id: Any, ns: str, checkpoint_id: str) -> RunnableConfig:
+    return {"configurable": {"thread_id": thread_id, "checkpoint_ns": ns, "checkpoint_id": checkpoint_id}}
+
+
+class CenotaphSaver(BaseCheckpointSaver[int]):
+    """Keeps checkpoints in a store or a service, sealed under the people whom each thread is about.
+
+    `subject` is a function of the run's config, or one value for every thread: a person, several, or None.
+    Reading a thread that is erased or restricted raises `UnreadableError`.
+    """
+
+    def __init__(
+        self,
+        store: Backend,
+        *,
+        subject: Subject | Callable[[RunnableConfig], Subject],
+        purpose: str = DEFAULT_PURPOSE,
+        serde: SerializerProtocol | None = None,
+    ) -> None:
+        super().__init__(serde=serde)
+        self._store, self._subject, self._purpose = store, subject, purpose
+        self._threads = Threads(store)
+
+    # Writing
+
+    def _event(self, kind: str, data: Any, subject: Subject = None, run: object = None) -> NewEvent:
+        correlation = str(run) if run else None
+        return NewEvent(
+            kind, data, subject=subject or None, purpose=self._purpose, source="langgraph", correlation_id=correlation
+        )
+
+    def _writable(self, config: RunnableConfig) -> tuple[Thread, Subject]:
+        """The thread, and everyone it is about. State is made from earlier state, so earlier subjects count."""
+        thread = self._threads.known(_stream(_place(config)[0]))
+        thread.require_readable()
+        given = self._subject(config) if callable(self._subject) else self._subject
+        named = [] if given is None else given if isinstance(given, list | tuple) else [given]
+        subjects = [*thread.subjects, *named]
+        if not subjects and self._subject is not None:
+            raise InputError("the checkpointer's `subject` names nobody for this new thread: is it in the config?")
+        return thread, subjects
+
+    def put(
+        self,
+        config: RunnableConfig,
+        checkpoint: Checkpoint,
+        metadata: CheckpointMetadata,
+        new_versions: ChannelVersions,
+    ) -> RunnableConfig:
+        # `new_versions` is not consulted, since it misses a value that a node changed in place.
+        (thread_id, ns), (thread, subjects) = _place(config), self._writable(config)
+        parent, metadata = get_checkpoint_id(config), get_checkpoint_metadata(config, metadata)
+        base = thread.find(ns, parent)
+        before = base.channels if base else {}
+        data = {
+            "key": secrets.token_hex(8),
+            "base": base.key if base else None,
+            "thread": str(thread_id),
+            "ns": ns,
+            "id": checkpoint["id"],
+            "parent": parent,
+            "checkpoint": to_json(self.serde.dumps_typed({**checkpoint, "channel_values": {}})),
+            "metadata": to_json(self.serde.dumps_typed(metadata)),
+            "channels": [
+                [name, change_of(before.get(name), value, self.serde)]
+                for name, value in checkpoint["channel_values"].items()
+            ],
+        }
+        event = self._event(CHECKPOINT, data, subjects, metadata.get("run_id"))
+        thread.add(self._store.append(thread.stream, [event]).version, data)
+        return _config(thread_id, ns, checkpoint["id"])
+
+    def put_writes(
+        self, config: RunnableConfig, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str = ""
+    ) -> None:
+        thread, subjects = self._writable(config)
+        data = {
+            "ns": _place(config)[1],
+            "id": get_checkpoint_id(config),
+            "task": task_id,
+            "path": task_path,
+            "writes": [
+                [WRITES_IDX_MAP.get(channel, index), channel, to_json(self.serde.dumps_typed(value))]
+                for index, (channel, value) in enumerate(writes)
+            ],
+        }
+        self._store.append(thread.stream, [self._event(WRITES, data, subjects)])
+
+    # Reading
+
+    def _read(self, thread_id: object) -> Thread:
+        thread = self._threads.current(_stream(thread_id))
+        thread.require_readable()
+        return thread
+
+    def get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
+        thread_id, ns = _place(config)
+        thread = self._read(thread_id)
+        for saved in thread.checkpoints(ns, get_checkpoint_id(config)):
+            values = {name: channel.load(self.serde) for name, channel in saved.channels.items()}
+            return CheckpointTuple(
+                _config(thread_id, ns, saved.id),
+                saved.checkpoint.load(self.serde) | {"channel_values": values},
+                saved.metadata.load(self.serde),
+                _config(thread_id, ns, saved.parent) if saved.parent else None,
+                [(task, channel, item.load(self.serde)) for task, channel, item in thread.writes(saved)],
+            )
+        return None
+
+    def list(
+        self,
+        config: RunnableConfig | None,
+        *,
+        filter: dict[str, Any] | None = None,  # noqa: A002
+        before: RunnableConfig | None = None,
+        limit: int | None = None,
+    ) -> Iterator[CheckpointTuple]:
+        bound = get_checkpoint_id(before) if before else None
+
+        def wanted(saved: Saved) -> bool:
+            metadata = saved.metadata.load(self.serde) if filter else {}
+            return (not bound or saved.id < bound) and all(metadata.get(k) == v for k, v in (filter or {}).items())
+
+        places = [_config(thread_id, saved.ns, saved.id) for thread_id, saved in self._within(config) if wanted(saved)]
+        places.sort(key=lambda place: place["configurable"]["checkpoint_id"], reverse=True)
+        # Each is read in its turn, so that a slow caller is not served across an erasure.
+        yield from islice((found for place in places if (found := self.get_tuple(place))), limit)
+
+    def _within(self, config: RunnableConfig | None) -> Iterator[tuple[Any, Saved]]:
+        scope = config.get("configurable", {}) if config else {}
+        if "thread_id" in scope:
+            threads: Any = [(scope["thread_id"], self._read(scope["thread_id"]))]
+        else:
+            events = self._store.read_all(type=CHECKPOINT, raw=True)
+            ids = {event.data["thread"] for event in events if event.readable}
+            threads = ((thread_id, self._threads.current(_stream(thread_id))) for thread_id in ids)
+        for thread_id, thread in threads:
+            if not thread.gap:
+                for saved in thread.checkpoints(scope.get("checkpoint_ns"), scope.get("checkpoint_id")):
+                    yield thread_id, saved
+
+    def get_delta_channel_history(
+        self, *, config: RunnableConfig, channels: Sequence[str]
+    ) -> Mapping[str, DeltaChannelHistory]:
+        """Pruned ancestors count too, so no pruning can cut a `DeltaChannel` off from its snapshot."""
+        thread_id, ns = _place(config)
+        thread = self._read(thread_id)
+        histories: dict[str, DeltaChannelHistory] = {name: {"writes": []} for name in channels}
+        unseeded = set(channels)
+        for target in thread.checkpoints(ns, get_checkpoint_id(config))[:1]:
+            for saved in thread.ancestors(target):
+                for task, name, item in reversed(thread.writes(saved)):
+                    if name in unseeded:
+                        histories[name]["writes"].append((task, name, item.load(self.serde)))
+                for name in unseeded & saved.channels.keys():
+                    histories[name]["seed"] = saved.channels[name].load(self.serde)
+                    unseeded.remove(name)
+                if not unseeded:
+                    break
+        for history in histories.values():
+            history["writes"].reverse()
+        return histories
+
+    # Housekeeping. These append a marker, and remove nothing from the log.
+
+    def delete_thread(self, thread_id: str) -> None:
+        """Start the thread afresh, also when it is erased."""
+        if self._store.version(stream := _stream(thread_id)):
+            self._store.append(stream, [self._event(DELETED, {})])
+            self._threads.current(stream)
+
+    def _prune(self, versions: Mapping[str, Sequence[int]]) -> None:
+        markers = {stream: [self._event(PRUNED, {"versions": each})] for stream, each in versions.items() if each}
+        if markers:
+            self._store.append_many(markers)
+
+    def delete_for_runs(self, run_ids: Sequence[str]) -> None:
+        versions = defaultdict(list)
+        for run in run_ids:
+            for event in self._store.read_all(correlation_id=str(run), type=CHECKPOINT, raw=True):
+                versions[event.stream].append(event.version)
+        self._prune(versions)
+
+    def prune(self, thread_ids: Sequence[str], *, strategy: str = "keep_latest") -> None:
+        if strategy not in ("keep_latest", "delete"):
+            raise InputError("the strategy must be keep_latest or delete")
+        for thread_id in thread_ids:
+            if strategy == "delete":
+                self.delete_thread(thread_id)
+            elif not (thread := self._threads.current(_stream(thread_id))).gap:
+                checkpoints = thread.checkpoints()
+                latest = {saved.ns: saved for saved in reversed(checkpoints)}
+                self._prune({thread.stream: [each.version for each in checkpoints if each is not latest[each.ns]]})
+
+    def copy_thread(self, source_thread_id: str, target_thread_id: str) -> None:
+        """The copy is sealed under the same people, and goes with them."""
+        source = self._read(source_thread_id)
+        needed, shown = source.needed(), {saved.key for saved in source.checkpoints()}
+        copies = []
+        for event in self._store.read(source.stream, before=source.version + 1, raw=True):
+            data = event.data
+            if event.type == CHECKPOINT and event.readable and data["key"] in needed:
+                data = data | {"thread": str(target_thread_id), "pruned": data["key"] not in shown}
+            elif event.type != WRITES or event.version < source.deleted_at:
+                continue
+            copies.append(self._event(event.type, data, [*source.subjects], event.correlation_id))
+        self._read(source_thread_id)  # An erasure meanwhile would have left holes in the copy.
+        if copies:
+            self._store.append(_stream(target_thread_id), copies)
+
+    # The same, for asyncio
+
+    async def aget_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
+        return await asyncio.to_thread(self.get_tuple, config)
+
+    async def alist(self, config: RunnableConfig | None, **options: Any) -> AsyncIterator[CheckpointTuple]:
+        tuples = self.list(config, **options)
+        while found := await asyncio.to_thread(next, tuples, None):
+            yield found
+
+    async def aput(
+        self,
+        config: RunnableConfig,
+        checkpoint: Checkpoint,
+        metadata: CheckpointMetadata,
+        new_versions: ChannelVersions,
+    ) -> RunnableConfig:
+        return await asyncio.to_thread(self.put, config, checkpoint, metadata, new_versions)
+
+    async def aput_writes(
+        self, config: RunnableConfig, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str = ""
+    ) -> None:
+        await asyncio.to_thread(self.put_writes, config, writes, task_id, task_path)
+
+    async def aget_delta_channel_history(
+        self, *, config: RunnableConfig, channels: Sequence[str]
+    ) -> Mapping[str, DeltaChannelHistory]:
+        return await asyncio.to_thread(self.get_delta_channel_history, config=config, channels=channels)
+
+    async def adelete_thread(self, thread_id: str) -> None:
+        await asyncio.to_thread(self.delete_thread, thread_id)
+
+    async def adelete_for_runs(self, run_ids: Sequence[str]) -> None:
+        await asyncio.to_thread(self.delete_for_runs, run_ids)
+
+    async def aprune(self, thread_ids: Sequence[str], *, strategy: str = "keep_latest") -> None:
+        await asyncio.to_thread(self.prune, thread_ids, strategy=strategy)
+
+    async def acopy_thread(self, source_thread_id: str, target_thread_id: str) -> None:
+        await asyncio.to_thread(self.copy_thread, source_thread_id, target_thread_id)

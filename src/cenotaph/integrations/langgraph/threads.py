@@ -1,0 +1,185 @@
+"""What a thread's stream says, kept in memory between calls and checked against the log."""
+
+import threading
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from cachetools import LRUCache
+from langgraph.checkpoint.base import writes_sort_key
+
+from cenotaph.agents import Backend
+from cenotaph.agents.histories import horizon
+from cenotaph.integrations.common import UnreadableError, gap_in
+from cenotaph.integrations.langgraph.values import Channel, Item
+from cenotaph.log.events import Erased, Event, Unreadable
+
+CHECKPOINT, WRITES, PRUNED, DELETED = (f"langgraph.{name}" for name in ("Checkpoint", "Writes", "Pruned", "Deleted"))
+
+_CACHED_THREADS = 256
+
+
+@dataclass(slots=True, eq=False)
+class Saved:
+    key: str
+    version: int
+    ns: str
+    id: str
+    parent: str | None
+    base: "Saved | None"
+    """The checkpoint that its channels are changes to."""
+    checkpoint: Item
+    metadata: Item
+    channels: dict[str, Channel]
+    pruned: bool
+
+
+class Thread:
+    def __init__(self, backend: Backend, stream: str) -> None:
+        self.stream, self._backend = stream, backend
+        self.version = 0
+        """How much of the stream has been read."""
+        self.loaded = False
+        self._lock = threading.RLock()
+        self._by_key: dict[str, Saved] = {}
+        self._last_gap: Unreadable = Erased()
+        self._start_afresh(0)
+
+    def _start_afresh(self, version: int) -> None:
+        self.deleted_at = version
+        self.subjects: frozenset[str] = frozenset()
+        self.gap: Unreadable | None = None
+        """Why the thread cannot be read, if it cannot."""
+        self._checkpoints: defaultdict[str, dict[str, Saved]] = defaultdict(dict)
+        self._by_version: dict[int, Saved] = {}
+        self._writes: defaultdict[tuple[str, str], dict[tuple[str, int], tuple[str, str, Item]]] = defaultdict(dict)
+
+    def catch_up(self) -> None:
+        with self._lock:
+            for event in self._backend.read(self.stream, self.version, raw=True):
+                self._apply(event)
+                self.version = event.version
+            self.loaded = True
+
+    def require_readable(self) -> None:
+        if self.gap:
+            raise UnreadableError("the thread", self.gap)
+
+    def _apply(self, event: Event) -> None:
+        if event.type == DELETED:
+            self._start_afresh(event.version)
+        elif gap := gap_in(event):
+            self._last_gap = gap
+            self.gap = self.gap or gap
+        elif event.type == PRUNED:
+            for version in self._by_version.keys() & event.data["versions"]:
+                self._by_version[version].pruned = True
+        elif event.type in (CHECKPOINT, WRITES):
+            self.subjects |= {subject for subject in event.subjects if isinstance(subject, str)}
+            if event.type == CHECKPOINT:
+                self.add(event.version, event.data)
+            else:
+                self._add_writes(event.data)
+
+    def add(self, version: int, data: dict[str, Any]) -> None:
+        """Take in a checkpoint. Its writer does so at once, and the stream's order decides when it is read."""
+        with self._lock:
+            if version <= self.version:
+                return
+            base = self._by_key.get(data["base"])
+            if data["base"] and base is None:
+                self.gap = self.gap or self._last_gap
+                return
+            saved = self._by_key.get(data["key"])
+            if saved is None:
+                before = base.channels if base else {}
+                saved = self._by_key[data["key"]] = Saved(
+                    *(data["key"], version, data["ns"], data["id"], data["parent"], base),
+                    Item(data["checkpoint"]),
+                    Item(data["metadata"]),
+                    {
+                        name: Channel(before.get(name), change) if change else before[name]
+                        for name, change in data["channels"]
+                    },
+                    pruned=False,
+                )
+            saved.version, saved.pruned = version, data.get("pruned", False)
+            self._checkpoints[saved.ns][saved.id] = self._by_version[version] = saved
+
+    def _add_writes(self, data: dict[str, Any]) -> None:
+        writes = self._writes[data["ns"], data["id"]]
+        for index, channel, document in data["writes"]:
+            # Errors and interrupts have negative indexes, and there the last one counts.
+            if index < 0 or (data["task"], index) not in writes:
+                writes[data["task"], index] = data["path"], channel, Item(document)
+
+    def find(self, ns: str, checkpoint_id: str | None) -> Saved | None:
+        """With this id, even if it was pruned."""
+        with self._lock:
+            return self._checkpoints[ns].get(checkpoint_id or "")
+
+    def ancestors(self, saved: Saved) -> Iterator[Saved]:
+        seen = {saved}
+        while (parent := self.find(saved.ns, saved.parent)) and parent not in seen:
+            seen.add(saved := parent)
+            yield parent
+
+    def checkpoints(self, ns: str | None = None, checkpoint_id: str | None = None) -> list[Saved]:
+        """Those that were not pruned, newest first."""
+        with self._lock:
+            spaces = self._checkpoints.values() if ns is None else [self._checkpoints[ns]]
+            if checkpoint_id:
+                found = [space[checkpoint_id] for space in spaces if checkpoint_id in space]
+            else:
+                found = [saved for space in spaces for saved in space.values()]
+        return sorted((saved for saved in found if not saved.pruned), key=lambda saved: saved.id, reverse=True)
+
+    def needed(self) -> set[str]:
+        """The keys of the checkpoints since the last deletion, and of those that they are changes to."""
+        keys: set[str] = set()
+        with self._lock:
+            at: Saved | None
+            for at in self._by_version.values():
+                while at and at.key not in keys:
+                    keys.add(at.key)
+                    at = at.base
+        return keys
+
+    def writes(self, saved: Saved) -> list[tuple[str, str, Item]]:
+        """Task, channel and value, in the order in which LangGraph applies them."""
+        with self._lock:
+            writes = self._writes.get((saved.ns, saved.id), {})
+            order = sorted(writes, key=lambda key: writes_sort_key(writes[key][0], *key))
+            return [(key[0], *writes[key][1:]) for key in order]
+
+
+class Threads:
+    """The threads used last. Any tombstone empties it, whoever wrote it and whatever it removes."""
+
+    def __init__(self, backend: Backend) -> None:
+        self._backend = backend
+        self._lock = threading.Lock()
+        self._cache: LRUCache[str, Thread] = LRUCache(_CACHED_THREADS)
+        self._tombstone = 0
+
+    def _entry(self, stream: str) -> Thread:
+        # It is in the cache before it is read, so that a tombstone that comes meanwhile takes it out.
+        with self._lock:
+            return self._cache.get(stream) or self._cache.setdefault(stream, Thread(self._backend, stream))
+
+    def known(self, stream: str) -> Thread:
+        """The thread as this process last saw it. That will do for writing, which the log checks."""
+        thread = self._entry(stream)
+        return thread if thread.loaded and not thread.gap else self.current(stream)
+
+    def current(self, stream: str) -> Thread:
+        """The thread as the log has it now."""
+        tombstone = horizon(self._backend)
+        with self._lock:
+            if tombstone > self._tombstone:
+                self._tombstone = tombstone
+                self._cache.clear()
+        thread = self._entry(stream)
+        thread.catch_up()
+        return thread
