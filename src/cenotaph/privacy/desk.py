@@ -5,8 +5,10 @@ from datetime import date
 from pathlib import Path
 from typing import BinaryIO
 
+from cenotaph.governance.evidence import Proposal
 from cenotaph.log.feed import Feed
 from cenotaph.privacy.editing import Editor
+from cenotaph.privacy.effects import effects
 from cenotaph.privacy.exporting import Export, export
 from cenotaph.privacy.forgetting import Eraser
 from cenotaph.privacy.reporting import DeskReport, report
@@ -18,7 +20,7 @@ from cenotaph.privacy.tombstones import Tombstones
 
 class Desk:
     def __init__(self, tombstones: Tombstones, eraser: Eraser, feed: Callable[[], Feed]) -> None:
-        self._gate = tombstones.gate
+        self._gate, self._eraser = tombstones.gate, eraser
         self.requests = Register(self._gate)
         self.subjects = Subjects(tombstones)
         self.recipients = eraser.recipients
@@ -41,3 +43,7 @@ class Desk:
 
     def report(self, since: date, until: date | None = None) -> DeskReport:
         return report(self._gate, self.requests, since, until)
+
+    def effects(self, proposal: Proposal) -> list[str]:
+        """What one of Cenotaph's own operations would do if it were approved, in lines for the approver to read."""
+        return effects(self._gate, self._eraser, proposal)

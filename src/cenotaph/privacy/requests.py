@@ -1,9 +1,11 @@
 """The register of people's requests, and when each must be answered. An erasure leaves it, and takes the names."""
 
 from calendar import monthrange
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import date, timedelta
-from typing import Literal, get_args
+from itertools import takewhile
+from typing import Literal, NamedTuple, get_args
 
 from cenotaph.errors import ConflictError, InputError, NotFoundError
 from cenotaph.governance.declarations import OWN
@@ -45,9 +47,18 @@ def due_date(regime: Regime, received: date, *, extended: bool) -> date:
     return date(year, month + 1, min(received.day, monthrange(year, month + 1)[1]))
 
 
-def describe(journal: Journal, entry: Entry[Petition], today: date) -> PrivacyRequest:
+class Standing(NamedTuple):
+    """Where a request stands. Working it out opens no sealed part."""
+
+    due: date
+    number: int
+    status: Status
+    closed: date | None
+
+
+def standing(journal: Journal, entry: Entry[Petition]) -> Standing:
     view, (record, petition) = journal.view, entry
-    answers: list[Entry[Answer]] = journal.all(Topic.ANSWER_TO.of(record.position))
+    answers = _answers(journal, record.position)
     status: Status = answers[-1].body.status if answers else "open"
     closed = moment(answers[-1].record.time).date() if status in ("completed", "refused") else None
     if not closed and petition.right == "erasure" and petition.subject:
@@ -59,6 +70,16 @@ def describe(journal: Journal, entry: Entry[Petition], today: date) -> PrivacyRe
                 status, closed = "completed", moment(completion.record.time).date()
     extended = any(answer.body.status == "extended" for answer in answers)
     due = due_date(petition.regime, petition.received, extended=extended)
+    return Standing(due, record.position, status, closed)
+
+
+def _answers(journal: Journal, number: int) -> list[Entry[Answer]]:
+    return journal.all(Topic.ANSWER_TO.of(number), number)
+
+
+def describe(journal: Journal, entry: Entry[Petition], today: date) -> PrivacyRequest:
+    view, (record, petition) = journal.view, entry
+    (due, _, status, closed), answers = standing(journal, entry), _answers(journal, record.position)
     notes = (journal.content(each) for each in (record, *(answer.record for answer in answers)))
     return PrivacyRequest(
         record.position,
@@ -80,6 +101,8 @@ class Register:
         self._gate = gate
         self._open = gate.offer(f"{OWN}request", _open)
         self._answer = gate.offer(f"{OWN}answer", _answer)
+        self._unanswered: tuple[int, Sequence[int]] = 0, ()
+        """A position, and the requests that were open at it. One that is closed never opens again."""
 
     def _today(self) -> tuple[Journal, date]:
         journal, now = self._gate.journal()
@@ -90,6 +113,25 @@ class Register:
         journal, today = self._today()
         found = (describe(journal, entry, today) for entry in journal.all(Topic.ANSWER_TO.of()))
         return sorted(found, key=lambda each: (each.closed is not None, each.closed or each.due, each.number))
+
+    def deadlines(self) -> Sequence[Standing]:
+        """The open requests, soonest due first. After the first call, this reads only those and the new ones."""
+        (seen, earlier), (journal, _) = self._unanswered, self._gate.journal()
+        journal.view.state.load(earlier)
+        new = takewhile(lambda each: each.record.position > seen, journal.backwards(Topic.ANSWER_TO.of(), seen))
+        entries = (*(journal.get(number, Petition) for number in earlier), *new)
+        found = sorted(each for entry in entries if not (each := standing(journal, entry)).closed)
+        self._unanswered = journal.at, [each.number for each in found]
+        return found
+
+    def latest(self, before: int | None, limit: int) -> Sequence[PrivacyRequest]:
+        """A page of the register, newest first."""
+        journal, today = self._today()
+        numbers = journal.view.records.positions(
+            "topic", Topic.ANSWER_TO.of(), 0, before or journal.at + 1, True, limit
+        )
+        journal.view.state.load(numbers)
+        return [describe(journal, journal.get(number, Petition), today) for number in numbers]
 
     def get(self, number: int) -> PrivacyRequest:
         journal, today = self._today()
