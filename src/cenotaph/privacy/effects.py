@@ -18,9 +18,10 @@ def effects(gate: Gate, eraser: Eraser, proposal: Proposal) -> list[str]:
         changes = policy.parse(given["source"]).changes_from(context.active_policies(journal))
         return changes or ["It is the set that is in force."]
     if proposal.action == FORGET and isinstance(subject := proposal.subjects[0], str):
-        plan = eraser.forget(subject, "Preview", None, purposes=given.get("purposes", ()), dry_run=True)
+        plan = eraser.forget(subject, "Preview", None, dry_run=True, **given)
+        also = f", and redacts mentions in {plan.mentions:,} of other people's" if "mentions" in given else ""
         events = f"{plan.events:,} event{'s' * (plan.events != 1)}"
-        return [f"This erases {events}. It cannot be undone. {plan.why or ''}".strip()]
+        return [f"This erases {events}{also}. It cannot be undone. {plan.why or ''}".strip()]
     if proposal.action == f"{OWN}release":
         reason = journal.content(journal.get(given["hold"], Hold).record)
         return [f"The hold was placed because: {reason}"] if isinstance(reason, str) else []

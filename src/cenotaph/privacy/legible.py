@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from itertools import groupby
 
-# What Python calls printable and fonts draw as nothing: Unicode's other default-ignorable characters, and blank braille.
+# Printable to Python, and drawn as nothing: the rest of the default-ignorable characters, and blank braille.
 _BLANK = re.compile("[\u034f\u115f\u1160\u17b4\u17b5\u180b-\u180f\u2800\u3164\ufe00-\ufe0f\uffa0\U000e0100-\U000e01ef]")
 
 
