@@ -9,6 +9,7 @@ from hashlib import sha256
 from typing import Any, ClassVar
 
 from cenotaph.errors import InputError
+from cenotaph.importers.subjects import Subjects
 from cenotaph.log import drafts, names, payload
 from cenotaph.log.drafts import Append, Cause, Draft, Fingerprint, Owner
 from cenotaph.log.events import NewEvent
@@ -25,11 +26,14 @@ class Format(ABC):
         self._latest: dict[bytes, bytes] = {}
 
     @staticmethod
-    @abstractmethod
-    def recognises(record: dict[str, Any]) -> bool: ...
+    def recognises(record: dict[str, Any]) -> bool:
+        return False
 
     @abstractmethod
     def convert(self, record: dict[str, Any], subject: Subject) -> Append: ...
+
+    def read(self, record: dict[str, Any], subjects: Subjects) -> Append:
+        return self.convert(record, subjects.of(record))
 
     def _append(self, stream: str, events: list[Draft]) -> Append:
         if isinstance(stream, str) and stream.startswith("#"):

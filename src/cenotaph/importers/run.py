@@ -6,7 +6,7 @@ from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from hashlib import sha256
 from pathlib import Path
-from typing import BinaryIO, TextIO
+from typing import Any, BinaryIO
 
 from cenotaph.errors import InputError
 from cenotaph.importers.destination import Chunk, Elsewhere, Local, at_line
@@ -15,12 +15,14 @@ from cenotaph.importers.formats import Chat, Events, Format
 from cenotaph.importers.source import records, where
 from cenotaph.importers.spool import Spool
 from cenotaph.importers.subjects import Subjects
+from cenotaph.importers.zymi import Zymi
+from cenotaph.importers.zymi_source import is_database
 from cenotaph.log import names, payload
 from cenotaph.log.drafts import Append, Fingerprint
 from cenotaph.log.events import DEFAULT_PURPOSE
 from cenotaph.store import Store
 
-FORMATS: dict[str, type[Format]] = {each.name: each for each in (Chat, Esaa, Events)}
+FORMATS: dict[str, type[Format]] = {each.name: each for each in (Chat, Esaa, Events, Zymi)}
 
 _CHUNK_EVENTS = 2000
 _CHUNK_BYTES = 8 * 2**20
@@ -53,7 +55,7 @@ def import_file(
     purpose: str = DEFAULT_PURPOSE,
     progress: Callable[[int, int], None] | None = None,
 ) -> Imported:
-    """Import JSON Lines or a JSON array. Running it again adds only what is not there yet.
+    """Import JSON Lines, a JSON array or a zymi database. Running it again adds only what is not there yet.
 
     Raises:
         InputError: With the line. Nothing was imported.
@@ -66,12 +68,11 @@ def import_file(
     names.code(purpose, "purpose")
     with ExitStack() as stack:
         source = stack.enter_context(Path(file).open("rb")) if isinstance(file, str | Path) else file
-        text = io.TextIOWrapper(source, "utf-8-sig", "surrogateescape")
-        stack.callback(text.detach)
+        found = _records(source, outcome, stack)
         spool: Spool[Chunk] = stack.enter_context(closing(Spool()))
         ids: dict[object, bytes] = {}
         for chunk in _chunks(
-            _convert(text, subjects, outcome, lambda name: FORMATS[name](stream, purpose, store.draft), ids)
+            _convert(found, subjects, outcome, lambda name: FORMATS[name](stream, purpose, store.draft), ids)
         ):
             spool.add(chunk)
         outcome.subject_field = subjects.field
@@ -88,28 +89,39 @@ def import_file(
     return outcome
 
 
+def _records(source: BinaryIO, outcome: Imported, stack: ExitStack) -> Iterator[tuple[str, dict[str, Any]]]:
+    """Each record, with where it is."""
+    path = Path(str(getattr(source, "name", "")))
+    if outcome.format == Zymi.name or (outcome.format is None and path.is_file() and is_database(path)):
+        if not path.is_file():
+            raise InputError("a zymi log is a database, and cannot be piped in: give its path")
+        outcome.format = Zymi.name
+        return Zymi.records(path)
+    text = io.TextIOWrapper(source, "utf-8-sig", "surrogateescape")
+    stack.callback(text.detach)
+    return ((where(start, number), record) for number, (start, record) in enumerate(records(text), 1))
+
+
 def _convert(
-    text: TextIO,
+    found: Iterator[tuple[str, dict[str, Any]]],
     subjects: Subjects,
     outcome: Imported,
     start_reading: Callable[[str], Format],
     ids: dict[object, bytes],
 ) -> Iterator[tuple[str, Append]]:
     reading: Format | None = None
-    for number, (start, record) in enumerate(records(text), 1):
-        line = where(start, number)
+    for line, record in found:
         with at_line(line):
             if reading is None:
                 outcome.format = outcome.format or next((n for n, f in FORMATS.items() if f.recognises(record)), None)
                 if outcome.format is None:
                     raise InputError("the record is neither a conversation, with messages, nor an event, with a type")
                 reading = start_reading(outcome.format)
-            append = reading.convert(record, subjects.of(record))
-            for draft in append.drafts:
-                if not isinstance(draft.id, Fingerprint):
-                    content = sha256(payload.canonical(record)).digest()[:16]
-                    if ids.setdefault(draft.id, content) != content:
-                        raise InputError("an earlier record has the same id and other content")
+            append = reading.read(record, subjects)
+            if own := [draft.id for draft in append.drafts if not isinstance(draft.id, Fingerprint)]:
+                content = sha256(payload.canonical(record)).digest()[:16]
+                if any(ids.setdefault(each, content) != content for each in own):
+                    raise InputError("an earlier record has the same id and other content")
         outcome.records += 1
         yield line, append
 

@@ -32,6 +32,10 @@ class Subjects:
             return None
         return tuple(map(self._identifier, value)) if value and isinstance(value, list) else self._identifier(value)
 
+    def silent_on(self, record: dict[str, Any]) -> bool:
+        """Whether neither the caller nor the record says whom it is about."""
+        return self._finding and not self._fixed and record.keys().isdisjoint(FIELDS)
+
     def _find(self, record: dict[str, Any]) -> None:
         present = [field for field in FIELDS if field in record]
         if len(present) > 1:
