@@ -44,6 +44,9 @@ class Desk:
     def report(self, since: date, until: date | None = None) -> DeskReport:
         return report(self._gate, self.requests, since, until)
 
-    def effects(self, proposal: Proposal) -> list[str]:
-        """What one of Cenotaph's own operations would do if it were approved, in lines for the approver to read."""
-        return effects(self._gate, self._eraser, proposal)
+    def effects(self, proposal: Proposal, *, search: bool = True) -> list[str]:
+        """What one of Cenotaph's own operations would do if it were approved, in lines for the approver to read.
+
+        Counting the mentions that a forget would redact reads the whole log, which is left out without `search`.
+        """
+        return effects(self._gate, self._eraser, proposal, search)

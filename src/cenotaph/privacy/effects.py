@@ -8,7 +8,7 @@ from cenotaph.privacy.forgetting import Eraser
 from cenotaph.proofs.control import Hold
 
 
-def effects(gate: Gate, eraser: Eraser, proposal: Proposal) -> list[str]:
+def effects(gate: Gate, eraser: Eraser, proposal: Proposal, search: bool) -> list[str]:
     """Lines for an approver to read. There are none once the intent is decided."""
     given = proposal.arguments
     if proposal.status not in ("awaiting_approval", "approved") or not isinstance(given, dict):
@@ -18,8 +18,9 @@ def effects(gate: Gate, eraser: Eraser, proposal: Proposal) -> list[str]:
         changes = policy.parse(given["source"]).changes_from(context.active_policies(journal))
         return changes or ["It is the set that is in force."]
     if proposal.action == FORGET and isinstance(subject := proposal.subjects[0], str):
-        plan = eraser.forget(subject, "Preview", None, dry_run=True, **given)
-        also = f", and redacts mentions in {plan.mentions:,} of other people's" if "mentions" in given else ""
+        plan = eraser.forget(subject, "Preview", None, dry_run=True, **(given if search else given | {"mentions": ()}))
+        count = f"{plan.mentions:,} of " if search else ""
+        also = f", and redacts the mentions in {count}other people's events" if "mentions" in given else ""
         events = f"{plan.events:,} event{'s' * (plan.events != 1)}"
         return [f"This erases {events}{also}. It cannot be undone. {plan.why or ''}".strip()]
     if proposal.action == f"{OWN}release":
