@@ -42,7 +42,7 @@ def gather(log: Log, home: Home) -> Status:
                 break
             controls += 1
             match body_of(record):
-                case KeyAdded(subject=subject, purpose=purpose) if not purpose.startswith("$"):
+                case KeyAdded(subject=subject, purpose=purpose, provisional=False) if not purpose.startswith("$"):
                     subjects.add(subject)
                 case Named(of="stream"):
                     streams += 1

@@ -208,6 +208,8 @@ def marks(it):
         topics += [b"F" + each for key in listed(it, "frozen") for each in (b"", key)]
         topics += [b"w" + key for key in listed(it, "revised")]
         topics += [b"P" + b64decode(record) for record, _, _ in it.body.get("replaced", [])]
+    if it.type == "$attribution":
+        topics += [each for key, who in it.body["keys"] for each in (b"T" + b64decode(key), b"U" + who.to_bytes(8))]
     if it.type == "$completion":
         topics += [b"c" + it.body["removal"].to_bytes(8)]
     if it.type == "$restore":

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from cenotaph.errors import CorruptError, SubjectErasedError
 from cenotaph.log import names, sealing
 from cenotaph.log.chain import Chain, Text
-from cenotaph.log.drafts import ACTING, GOVERNANCE
+from cenotaph.log.drafts import ACTING, GOVERNANCE, PROVISIONAL
 from cenotaph.log.log import Log
 from cenotaph.log.view import Entry, View
 from cenotaph.proofs import control
@@ -118,7 +118,8 @@ class Batch:
         name, purpose = holder
         entry = entry or self._new_entries.get(("subject", name))
         subject = entry.position if entry else self.chain.position + 1
-        body = KeyAdded(key, subject, purpose, None if entry else self._list("subject", name))
+        lookup = None if entry else self._list("subject", name)
+        body = KeyAdded(key, subject, purpose, lookup, name.startswith(PROVISIONAL))
         record = self.chain.control(body, text=self.text(body.kind, (key,), name))
         self._new_entries.setdefault(("subject", name), Entry(subject, record.id))
         return Holding(subject, key)

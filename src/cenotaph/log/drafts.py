@@ -27,6 +27,9 @@ GOVERNANCE = "$governance"
 TEXTS = " texts"
 """The holder of the key under which a redaction's texts wait for approval."""
 
+PROVISIONAL = " trace "
+"""What starts the name of a subject who stands in for people not named yet."""
+
 DERIVED = (" derived", "$derived")
 """The holder of the key of snapshots. Subjects' identifiers are trimmed, so none can be this one."""
 

@@ -149,8 +149,11 @@ class Feed:
         # This checks the signature, so that no consumer acts on a forgery.
         removal = view.state.body(record, Removal)
         [event] = reader.to_events(view, [record[:-1]])
-        events = partial(self._changed_by, record.position)
-        data = Tombstone(record.position, removal.subjects, removal.cause, removal.about, events)
+        keys = view.state.keys(removal.keys).values() if removal.subjects else ()
+        whole = (*removal.subjects, *sorted({key.subject for key in keys if key.people} - {*removal.subjects}))
+        data = Tombstone(
+            record.position, whole, removal.cause, removal.about, partial(self._changed_by, record.position)
+        )
         return event.recast(event.type, 1, data, event.data)
 
     def _changed_by(self, tombstone: int) -> Iterator[Event]:
@@ -167,6 +170,6 @@ class Feed:
         singly = records.with_ids([each[0] for each in removal.parts] + [each[0] for each in removal.replaced]).values()
         keys = [*removal.keys, *removal.frozen]
         if removal.cause == "restriction":
-            keys += (key.id for own in self.log.state().keys_of(removal.about).values() for key in own)
+            keys += (key.id for key in self.log.state().keys_about(removal.about))
         sealed = (record for page in sealed_under(records, keys, 0, position) for record in page)
         return sorted({record.position for record in chain(singly, sealed) if not is_control(record.stream)})

@@ -132,14 +132,19 @@ def _learn(view: View, kinds: dict[tuple[str, bytes], int]) -> None:
             raise CorruptError(str(error), position) from None
     keys = view.state.keys({key for layout in layouts.values() for needs in layout.parts for key in needs})
     subjects = view.labels([key.record.position for key in keys.values() if key.subject])
-    restricted = {
-        number for number in {key.subject for key in keys.values()} if number and view.state.restricted(number)
-    }
-    barred = {key.id for key in keys.values() if key.frozen or key.subject in restricted}
+    people = {number: view.name_of(number) for number in {n for key in keys.values() for n in key.people}}
+    named = {key.subject for key in keys.values() if key.subject and not key.provisional}
+    restricted = set(filter(view.state.restricted, {*named, *people}))
+    barred = {key.id for key in keys.values() if key.frozen or not restricted.isdisjoint((key.subject, *key.people))}
     actors = actor_names(view, {layout.actor for layout in layouts.values()})
     for kind, layout in layouts.items():
         own = [keys[key] for key in layout.erasable_keys()]
-        about = {key.subject: subjects[key.record.position] for key in sorted(own, key=lambda key: key.subject)}
+        # An attribution changes whom an event names, and not the number that its tombstone will cite.
+        about = {
+            (key.subject, person): people[person] if person and not key.erased else subjects[key.record.position]
+            for key in sorted(own, key=lambda key: key.subject)
+            for person in key.people or (0,)
+        }
         purposes = tuple(dict.fromkeys(key.purpose for key in own))
         view.memo[kind] = _Kind(
             Provenance(
@@ -148,7 +153,7 @@ def _learn(view: View, kinds: dict[tuple[str, bytes], int]) -> None:
                 actors[layout.actor],
                 (*about.values(),),
                 purposes,
-                (*about,),
+                tuple(number for number, _ in about),
                 layout.actor or None,
             ),
             {},

@@ -14,11 +14,14 @@ from cenotaph.log.view import View
 from cenotaph.proofs.control import is_control
 from cenotaph.proofs.fold import Topic
 from cenotaph.proofs.record import Record, decode_layout
+from cenotaph.storage import tables
 from cenotaph.storage.database import Rows
 from cenotaph.storage.records import END, PAGE, Records
 
 Source = tuple[str, Any]
 """An indexed column and a value in it."""
+
+_FEW_SOURCES = 64
 
 
 @dataclass(slots=True)
@@ -83,6 +86,9 @@ def key_sources(keys: Collection[bytes]) -> list[Source]:
 
 def merged(records: Records, sources: list[Source], after: int, before: int, backwards: bool) -> Iterator[list[int]]:
     """Pages of the positions that any of the sources lists."""
+    if len(sources) > _FEW_SOURCES:
+        yield from _merged_at_once(records, sources, after, before, backwards)
+        return
     while sources:
         found = {source: records.positions(*source, after, before, backwards) for source in sources}
         page = sorted({position for each in found.values() for position in each}, reverse=backwards)[:PAGE]
@@ -91,6 +97,16 @@ def merged(records: Records, sources: list[Source], after: int, before: int, bac
         yield page
         after, before = (after, page[-1]) if backwards else (page[-1], before)
         sources = [s for s, each in found.items() if len(each) == PAGE or (each and after < each[-1] < before)]
+
+
+def _merged_at_once(records: Records, sources: list[Source], after: int, before: int, back: bool) -> list[list[int]]:
+    """Paging each of thousands of sources would take a query for every source and page."""
+    found: set[int] = set()
+    for name in {name for name, _ in sources}:
+        table, values = tables.marks if name == "topic" else tables.events, (v for n, v in sources if n == name)
+        found.update(at for (at,) in records.among(table, name, values, "position") if after < at < before)
+    ordered = sorted(found, reverse=back)
+    return [ordered[start : start + PAGE] for start in range(0, len(ordered), PAGE)]
 
 
 def sealed_under(records: Records, keys: Collection[bytes], after: int, before: int) -> Iterator[list[Record]]:

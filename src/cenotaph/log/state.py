@@ -8,7 +8,7 @@ from typing import NamedTuple, TypeVar
 from cenotaph.errors import CorruptError, VerificationError
 from cenotaph.log.events import Erased, moment
 from cenotaph.proofs import control, trust
-from cenotaph.proofs.control import Body, KeyAdded, Link, Removal, Restriction
+from cenotaph.proofs.control import Attribution, Body, KeyAdded, Link, Removal, Restriction
 from cenotaph.proofs.fold import Topic, topics
 from cenotaph.proofs.record import SIGNED_CONTROL, Record, first_link
 from cenotaph.proofs.trust import Trust
@@ -29,6 +29,9 @@ class Key(NamedTuple):
     """Whether its subject's erasure had to leave it, for what a hold keeps."""
     revised: bool
     """Whether any part under it has been replaced."""
+    provisional: bool
+    people: tuple[int, ...] = ()
+    """The subjects that a provisional key has been attributed to."""
 
 
 class Marked(NamedTuple):
@@ -72,12 +75,12 @@ class State:
             return self.first_link
         return b"".join(self.records.hashes(record.position - 2, record.position - 1))
 
-    def marked(self, record: Record) -> Marked:
+    def marked(self, record: Record, previous: bytes | None = None) -> Marked:
         found = self._marked.get(record.position)
         if found is None:
             try:
                 signed = record.stream == SIGNED_CONTROL
-                body = self.trust.check(self.previous(record), record) if signed else control.decode(record)
+                body = self.trust.check(previous or self.previous(record), record) if signed else control.decode(record)
                 if body is None:
                     raise ValueError("the state tables point to a record that says nothing of the kind")
                 found = Marked(record, body, topics(record.shape, body))
@@ -96,8 +99,11 @@ class State:
 
     def load(self, positions: Collection[int]) -> list[Record]:
         """The control records at these positions."""
-        for record in self.records.at([at for at in positions if at not in self._marked]).values():
-            self.marked(record)
+        found = self.records.at([at for at in positions if at not in self._marked])
+        before = [at - 1 for at, record in found.items() if record.stream == SIGNED_CONTROL]
+        hashes = dict(self.records.among(tables.events, "position", before, "position", "hash"))
+        for at, record in found.items():
+            self.marked(record, hashes.get(at - 1))
         if missing := [at for at in positions if at not in self._marked]:
             raise CorruptError("the record is missing", min(missing))
         return [self._marked[at].record for at in positions]
@@ -121,17 +127,38 @@ class State:
         if wanted := [key for key in ids if key not in self._keys]:
             kinds = (Topic.KEY_ADDED, Topic.KEY_REMOVED, Topic.KEY_LOST, Topic.KEY_FROZEN, Topic.KEY_REVISED)
             found = self.about([kind.of(key) for key in wanted for kind in kinds])
+            new = []
             for key in wanted:
                 added, removed, *flags = (found[kind.of(key)] for kind in kinds)
                 if len(added) != 1:
                     raise CorruptError("a record needs a key that the log did not add exactly once")
                 record = added[0].record
                 body = self.body(record, KeyAdded)
-                self._keys[key] = Key(key, body.subject, body.purpose, record, _erased(removed), *map(bool, flags))
+                lost, frozen, revised = map(bool, flags)
+                erased = _erased(removed)
+                new.append(
+                    Key(key, body.subject, body.purpose, record, erased, lost, frozen, revised, body.provisional)
+                )
+            people: defaultdict[bytes, set[int]] = defaultdict(set)
+            for key, subject in self._attributions([Topic.KEY_ATTRIBUTED.of(it.id) for it in new if it.provisional]):
+                people[key].add(subject)
+            self._keys |= {it.id: it._replace(people=(*sorted(people[it.id]),)) if it.provisional else it for it in new}
         return {key: self._keys[key] for key in ids}
 
+    def _attributions(self, topics: list[bytes]) -> list[tuple[bytes, int]]:
+        """All that the records on these topics say."""
+        records = {marked.record.position: marked.record for each in self.about(topics).values() for marked in each}
+        return [pair for record in records.values() for pair in self.body(record, Attribution).keys]
+
+    def keys_about(self, subjects: Collection[int]) -> list[Key]:
+        """The subjects' keys that are not erased: their own, and then the provisional ones attributed to them."""
+        own = [key for each in self.keys_of(subjects).values() for key in each]
+        pairs = self._attributions([*map(Topic.ATTRIBUTED_TO.of, subjects)]) if self._any(Attribution) else []
+        attributed = self.keys({key: None for key, subject in pairs if subject in subjects}).values()
+        return own + [key for key in attributed if key.people and not key.erased]
+
     def keys_of(self, subjects: Collection[int]) -> dict[int, list[Key]]:
-        """Each subject's keys that are not erased, oldest first."""
+        """Each subject's own keys that are not erased, oldest first."""
         found = self.about([Topic.KEY_OF_SUBJECT.of(subject) for subject in subjects])
         ids = [self.body(marked.record, KeyAdded).key for each in found.values() for marked in each]
         owned: dict[int, list[Key]] = {subject: [] for subject in subjects}
@@ -193,7 +220,7 @@ class State:
 
     def linked_keys(self, subject: int) -> list[Key]:
         """The keys of a subject, and of all who are linked to them."""
-        return [key for own in self.keys_of(self.linked(subject)).values() for key in own]
+        return self.keys_about(self.linked(subject))
 
     def restricted(self, subject: int) -> bool:
         if not self._any(Restriction):

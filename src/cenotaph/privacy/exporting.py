@@ -67,6 +67,8 @@ class _Items:
     def __init__(self, journal: Journal, person: people.Person, include_shared: bool) -> None:
         self._journal, self._view, self._person, self._include_shared = journal, journal.view, person, include_shared
         self._own = {key.id: key for key in person.keys(journal.view)}
+        numbers = set(person.numbers)
+        self._alone = {key.id for key in self._own.values() if numbers.issuperset(key.people)}
         self.counts = Export()
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
@@ -78,8 +80,8 @@ class _Items:
                     yield item
 
     def _ours(self, keys: tuple[bytes, ...]) -> bool:
-        own = [key in self._own for key in keys if is_erasable(key)]
-        return all(own) or (self._include_shared and any(own))
+        erasable = list(filter(is_erasable, keys))
+        return self._alone.issuperset(erasable) or (self._include_shared and any(key in self._own for key in erasable))
 
     def _item(self, record: Record) -> dict[str, Any] | None:
         view, needs = self._view, record.shape.parts

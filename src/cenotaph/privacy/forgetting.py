@@ -166,6 +166,13 @@ class Eraser:
         if any(made):
             self._tombstones.finish()
 
+    def forget_provisional(self, subjects: Iterable[str]) -> None:
+        """Erase provisional subjects who turned out to be someone forgotten. That erasure's grounds cover them."""
+        for subject in subjects:
+            if person := people.find(self._log.view(), subject):
+                self._gate.run(partial(_bury_rest, Survey(person), None))
+        self._tombstones.finish()
+
     def _after_release(self) -> None:
         with _if_permitted():
             self.finish()
@@ -176,13 +183,14 @@ class Eraser:
         for tombstone, removal in self._gate.journal()[0].backwards(Topic.KEY_FROZEN.of()):
             journal = self._gate.journal()[0]
             view = journal.view
-            left = [key for key in view.state.keys(removal.frozen).values() if not (key.erased or key.id in seen)]
+            left = {key.id for key in view.state.keys(removal.frozen).values() if not key.erased} - seen
             seen.update(removal.frozen)
-            name = view.name_of(left[0].subject) if left else None
-            if isinstance(name, str) and (person := people.find(view, name)):
-                survey = Survey(person, removal.purposes, removal.frozen if removal.purposes else ())
-                survey.update(view, journal.at)
-                yield tombstone, survey
+            for name in map(view.name_of, removal.about if left else ()):
+                if left and isinstance(name, str) and (person := people.find(view, name)):
+                    survey = Survey(person, removal.purposes, set(removal.frozen) if removal.purposes else ())
+                    survey.update(view, journal.at)
+                    left -= {key.id for key in survey.keys}
+                    yield tombstone, survey
 
     def readmit(self, subject: str, reason: str, actor: str | None) -> None:
         request = people.asking("readmit", actor, [names.subject(subject)], reason_text(reason))
@@ -242,6 +250,10 @@ def _turn_away(subject: int, protocol: Protocol) -> Record | Erasure | None:
 def _follow_up(survey: Survey, earlier: Record, protocol: Protocol) -> Record | None:
     cause = protocol.journal.view.records.with_ids([earlier.causation] if earlier.causation else [])
     case = next((Case.at(protocol.journal, each.position) for each in cause.values() if each.type == Intent.kind), None)
+    return _bury_rest(survey, case, protocol)
+
+
+def _bury_rest(survey: Survey, case: Case | None, protocol: Protocol) -> Record | None:
     try:
         outcome = _bury(survey, None, protocol, case, first=False)
     except _OvertakenError:
@@ -267,7 +279,8 @@ def _bury(
         # The intent holds the texts, under a key that stays if the person does.
         if survey.purposes and case:
             revision.parts.append((case.record.id, 0))
-    settled = all(key.frozen for key in survey.keys if key.id in division.frozen and key.purpose != GOVERNANCE)
+    staying = set(division.frozen)
+    settled = all(key.frozen for key in survey.keys if key.id in staying and key.purpose != GOVERNANCE)
     marked = survey.purposes or len(view.forgotten(person.entries)) == len(person.entries)
     if division.frozen and settled and marked and not (division.keys or division.parts or revision.parts):
         return Erasure("held", kept=division.kept, why=KEPT)

@@ -65,7 +65,10 @@ class Keeper:
             return True
         keys = self._state.keys(part.keys).values()
         owners = {
-            each for key in keys for each in ((key.subject, None), (key.subject, key.purpose), (None, key.purpose))
+            (whose, purpose)
+            for key in keys
+            for whose in (key.subject, *key.people, None)
+            for purpose in (key.purpose, None)
         }
         if part.stream in self._streams or not self._owners.isdisjoint(owners):
             return True

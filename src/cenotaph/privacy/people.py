@@ -19,7 +19,7 @@ class Person(NamedTuple):
         return tuple(sorted(entry.position for entry in self.entries.values()))
 
     def keys(self, view: View) -> list[Key]:
-        return [key for own in view.state.keys_of(self.numbers).values() for key in own]
+        return view.state.keys_about(self.numbers)
 
 
 def find(view: View, identifier: str) -> Person | None:

@@ -50,13 +50,16 @@ class Survey:
 
     def update(self, view: View, last: int) -> None:
         called = {entry.position: name for name, entry in self.person.entries.items()}
+        known = {key.id for key in self.keys}
         self.keys = [
             key
             for key in self.person.keys(view)
             if (not self.purposes or key.purpose in self.purposes) and (not self._only or key.id in self._only)
         ]
-        view.confirm_owners([(called[key.subject], key) for key in self.keys])
+        view.confirm_owners([(called[key.subject], key) for key in self.keys if key.subject in called])
         own = {key.id for key in self.keys}
+        if any(key.record.position <= self._surveyed and key.id not in known for key in self.keys):
+            self._parts, self._surveyed = [], 0  # An older key has been attributed to them meanwhile.
         own_names = list(self.person.entries)
         spelt: dict[names.Kind, list[str]] = {
             "stream": own_names,

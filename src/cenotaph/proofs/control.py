@@ -51,6 +51,8 @@ class KeyAdded(Body, frozen=True):
     subject: int
     purpose: str
     lookup: bytes | None = None
+    provisional: bool = False
+    """Whether the subject stands in for people who are not named yet."""
 
 
 class Named(Body, frozen=True):
@@ -286,6 +288,13 @@ class Link(Body, frozen=True):
     active: bool
 
 
+class Attribution(Body, frozen=True):
+    """What is under each of these provisional keys is about the subject beside it. It makes no two subjects one."""
+
+    kind: ClassVar[str] = "$attribution"
+    keys: tuple[tuple[bytes, Number], ...]
+
+
 class Restriction(Body, frozen=True):
     kind: ClassVar[str] = "$restriction"
     subjects: tuple[Number, ...]
@@ -368,6 +377,7 @@ KINDS: dict[str, type[Body]] = {
         (Activation, Registration, Hold, Release, Facts, Dependants),
         (Intent, Decision, Approval, Contract, Redemption, Revocation, Outcome),
         (Replacement, Link, Restriction, Retention, Petition, Answer, Recipient, Notice, Receipt, Rotation),
+        (Attribution,),
     )
     for body in group
 }

@@ -38,6 +38,8 @@ class Topic(bytes, Enum):
     KEY_REVISED = b"w"
     REPLACED = b"P"
     LINKS_OF = b"j"
+    KEY_ATTRIBUTED = b"T"
+    ATTRIBUTED_TO = b"U"
     RESTRICTION_OF = b"b"
     RETENTION = b"m"
     ANSWER_TO = b"q"
@@ -105,6 +107,9 @@ def _governed(actor: int, body: Body) -> Iterator[bytes]:
             yield Topic.DEPENDANTS_OF.of(body.resource)
         case control.Link():
             yield from map(Topic.LINKS_OF.of, body.subjects)
+        case control.Attribution():
+            for key, subject in body.keys:
+                yield from (Topic.KEY_ATTRIBUTED.of(key), Topic.ATTRIBUTED_TO.of(subject))
         case control.Restriction():
             yield from map(Topic.RESTRICTION_OF.of, body.subjects)
         case control.Retention():
