@@ -8,6 +8,7 @@ unless
         Action::"cenotaph.approve", Action::"cenotaph.hold", Action::"cenotaph.restrict",
         Action::"cenotaph.export", Action::"cenotaph.find", Action::"cenotaph.show",
         Action::"cenotaph.request", Action::"cenotaph.answer", Action::"cenotaph.acknowledge",
-        Action::"cenotaph.expire", Action::"cenotaph.rotate"
+        Action::"cenotaph.expire", Action::"cenotaph.rotate",
+        Action::"cenotaph.issue", Action::"cenotaph.withdraw"
     ]
 };

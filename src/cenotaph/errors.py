@@ -14,6 +14,10 @@ class InputError(CenotaphError, ValueError):
     """An argument, file or setting is wrong. Nothing was written."""
 
 
+class TooLargeError(InputError):
+    """The request is larger than the service takes. Send it in parts."""
+
+
 class FormatError(CenotaphError):
     """The data was written by a newer release. Upgrade Cenotaph."""
 
@@ -49,6 +53,14 @@ class AccessDeniedError(CenotaphError):
     """The database account, Vault token or passphrase does not allow this."""
 
 
+class AuthenticationError(AccessDeniedError):
+    """The service got no token, or one that is unknown, expired or revoked."""
+
+
+class ForbiddenError(AccessDeniedError):
+    """The token is good, and its tenant or its roles do not reach this."""
+
+
 class DeniedError(CenotaphError):
     """Governance did not allow it. `intent` is the id to `explain`, where one was recorded."""
 
@@ -70,6 +82,10 @@ class ApprovalPendingError(DeniedError):
 
 class UnavailableError(CenotaphError):
     """A service did not answer. The same call may work later."""
+
+
+class RateLimitedError(UnavailableError):
+    """The tenant is over its rate of requests. Nothing was done: wait, then retry."""
 
 
 class DatabaseUnavailableError(UnavailableError):

@@ -3,10 +3,10 @@
 import os
 import shutil
 import tomllib
-from collections.abc import Callable
-from contextlib import ExitStack, closing
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 from urllib.parse import unquote, urlsplit
 
 import msgspec
@@ -43,6 +43,10 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_def
     projections: str | None = None
     python_path: tuple[str, ...] = ()
     vault: VaultSettings | None = None
+    placement: dict[str, str] = {}
+    """For each tenant that lives in another store, as on another cluster, that store's home folder."""
+    service: dict[str, Any] = {}
+    """Read by the service alone."""
 
 
 def without_secrets(url: str) -> str:
@@ -119,6 +123,15 @@ class Home:
             undo.pop_all()
         return home
 
+    def of(self, tenant: str) -> "Home":
+        """The home of the store that a tenant is placed in."""
+        if (folder := self.settings.placement.get(tenant)) is None:
+            return self
+        try:
+            return self.open(self.path / folder, self._passphrase)
+        except NotFoundError as error:
+            raise InputError(f"{self.path / SETTINGS} places the tenant {tenant}, but {error}") from None
+
     def passphrase(self) -> str | None:
         given = self._passphrase() if callable(self._passphrase) else self._passphrase
         return (os.environ.get("CENOTAPH_PASSPHRASE") or None) if given is None else given
@@ -132,6 +145,11 @@ class Home:
         from cenotaph.keys.vault import VaultKeys
 
         return VaultKeys(self.settings.store, self.settings.vault or VaultSettings())
+
+    @contextmanager
+    def connected(self, *, read_only: bool = False) -> Iterator[tuple[Database, KeyStore]]:
+        with closing(self.database(read_only=read_only)) as database, closing(self.key_store()) as keys:
+            yield database, keys
 
     def provide_database(self) -> None:
         """Make the SQLite file, if that is what the store uses and it is gone."""

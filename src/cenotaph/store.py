@@ -90,14 +90,14 @@ class Store:
     ) -> None:
         """Use `create` or `open`."""
         self.tenant = names.tenant(tenant)
+        home = home.of(tenant)
         self._home, self._process = home, os.getpid()
         self._application = Application(home, registry, projections)
         self._first_policies: PolicySet | None = None
         self._serving: Tenant | None = None
         self._lock = threading.RLock()
         with ExitStack() as stack:
-            self._database = stack.enter_context(closing(home.database(read_only=read_only)))
-            self._keys = stack.enter_context(closing(home.key_store()))
+            self._database, self._keys = stack.enter_context(home.connected(read_only=read_only))
             if schema.identify(self._database) != home.store:
                 raise VerificationError("the database holds another store than the settings name", 1)
             self._resources = stack.pop_all()

@@ -10,6 +10,7 @@ from cenotaph.application import Application
 from cenotaph.audit.notary import Notary
 from cenotaph.errors import AccessDeniedError, CenotaphError, RestoredError
 from cenotaph.governance.boundary import Boundary
+from cenotaph.governance.credentials import Tokens
 from cenotaph.governance.declarations import OWN
 from cenotaph.governance.gate import Gate
 from cenotaph.governance.intents import Case
@@ -31,6 +32,7 @@ from cenotaph.privacy.tombstones import Tombstones
 from cenotaph.projections.manager import Projections
 from cenotaph.proofs.control import KeyAdded, Rotation, Signer, Signers
 from cenotaph.proofs.keyid import Scope
+from cenotaph.storage import schema
 
 if TYPE_CHECKING:
     from cenotaph.governance.front import Governance
@@ -59,11 +61,18 @@ class Tenant:
         # Made now, since it is what carries out the operations that an approver grants.
         self.desk = Desk(self.tombstones, self.eraser, lambda: self.feed)
         self._rotate = self.gate.offer(f"{OWN}rotate", self._add_tenant_key)
-        self.reconciler = Reconciler(log, self.writer, remover, self.notary, self.ledger)
+        self.tokens = Tokens(
+            self.gate, home.ledger / log.tenant / "tokens", lambda: self.ledger.witness(self.notary.checkpoint())
+        )
+        self.reconciler = Reconciler(log, self.writer, remover, self.notary, self.ledger, self.tokens.reconcile)
         self._interval = settings.checkpoint_seconds
         self._stopping = threading.Event()
         self._keeper = threading.Thread(target=self._keep, name="cenotaph-upkeep", daemon=True)
         self._checkpointed = 0
+        self.shared_upkeep = False
+        """Set by the service, whose replicas take turns at checkpoints and open erasures."""
+        if not log.records.database.read_only:
+            schema.upgrade(log.records.database)
 
     @cached_property
     def feed(self) -> Feed:
@@ -73,7 +82,7 @@ class Tenant:
     def governance(self) -> "Governance":
         from cenotaph.governance.front import Governance
 
-        return Governance(self.gate)
+        return Governance(self.gate, self.tokens)
 
     def start(self) -> None:
         """Serve only a store that is current, and go on checking that it is."""
@@ -94,7 +103,7 @@ class Tenant:
 
     def _upkeep(self, *, closing: bool) -> None:
         """What is written is durable whatever happens here, so a failure is logged and not raised."""
-        written = self.writer.written
+        written = self.writer.written if closing or not self.shared_upkeep else 0
         try:
             if written > self._checkpointed:
                 self.notary.checkpoint()

@@ -89,14 +89,14 @@ def test_four_eyes_covers_readmission_policy_changes_registration_and_releases(s
     assert (governance.replay().differences, shared.verify(deep=True).erasures) == ([], 2)
 
 
-def test_a_readmission_that_was_refused_can_itself_be_forgotten(shared):
+def test_a_readmission_that_was_refused_leaves_nothing(shared):
     governance = shared.governance
     governance.grant(shared.forget("marta", reason="asked", actor="olga").intent, by="sam", reason="ok")
     with pytest.raises(ApprovalPendingError) as pending:
         shared.readmit("marta", reason="back", actor="olga")
     governance.deny(pending.value.intent, by="sam", reason="no")
 
-    governance.grant(shared.forget("marta", reason="tidy up", actor="olga").intent, by="sam", reason="ok")
+    assert shared.forget("marta", reason="tidy up", actor="olga").status == "already_erased"
 
     assert [type(name) for name in governance.explain(pending.value.intent).subjects] == [Erased]
 
@@ -224,7 +224,7 @@ def test_finishing_erasures_begins_one_that_was_approved(shared):
         approve_and_die(shared, shared.forget("marta", reason="asked", actor=actor).intent)
 
     assert shared.finish_erasures() == [each.position for each in shared.erasures()] != []
-    assert (next(shared.read("chat")).erased, shared.wiring().gate.unfinished()) == (True, [])
+    assert (next(shared.read("chat")).erased, shared.governance.approvals()) == (True, [])
 
 
 def test_what_two_people_asked_for_is_done_once(shared):

@@ -229,12 +229,18 @@ def governance_marks(it):
     def changes(member):
         return each(b"v", member) + each(b"o", member, suffix=actor)
 
+    def credential():
+        return each(b"a", "subject") + ([b"K", b"K" + b64decode(body["digest"])] if "digest" in body else [])
+
     escalated = body.get("verdict") == "escalate"
     return (
         each(b"i", "intent")
         + {
             "$policy": lambda: [b"y"],
             "$actor": lambda: [b"a", *each(b"a", "subject")],
+            "$credential": credential,
+            "$withdrawal": credential,
+            "$holds": lambda: [b"h"],
             "$hold": lambda: [b"h", *each(b"h", "target")],
             "$release": lambda: [b"h", *each(b"h", "target")],
             "$facts": lambda: each(b"f", "resource") + changes("resource") + each(b"d", "linked", "unlinked"),

@@ -93,9 +93,13 @@ def lived(site):
     governance.declare("api", subject=None, owner="officer", depends_on=["db"])
     for needs in [["db"], []] * 20:
         governance.declare("job", subject=None, depends_on=needs, actor="officer")
-    governance.release_hold(
-        governance.place_hold(BOB, reason="claim", actor="officer"), reason="settled", actor="officer"
-    )
+    for _ in range(17):
+        hold = governance.place_hold(BOB, reason="claim", actor="officer")
+        governance.release_hold(hold, reason="settled", actor="officer")
+    token = governance.tokens.issue("reader", ["reader"], actor="officer", delegated=True)
+    governance.tokens.revoke(token.id, actor="officer")
+    governance.tokens.admit("officer", "person", ("officer",))
+    governance.tokens.record_read("officer", "events", [7])
     governance.revoke(ask(governance, "update", "db").id, by="officer", reason="no")
     redeem(governance, governance.grant(ask(governance, "unheard-of", "api").id, by="officer", reason="yes")).finish()
     privacy, why = store.privacy, {"reason": "asked", "actor": "officer"}

@@ -51,7 +51,7 @@ def test_the_migrations_make_the_tables_that_the_code_uses(site, store):
 
     assert ScriptDirectory.from_config(config).get_heads() == [tables.REVISION]
     with closing(schema.connect(site.db)) as database, database.engine().connect() as connection:
-        assert compare_metadata(MigrationContext.configure(connection), tables.metadata) == []
+        assert compare_metadata(MigrationContext.configure(connection), [tables.metadata, tables.scratch]) == []
         # Rows are inserted by the order of their columns, which that comparison ignores.
         for table in tables.metadata.tables.values():
             assert list(connection.exec_driver_sql(f"SELECT * FROM {table.name}").keys()) == table.columns.keys()

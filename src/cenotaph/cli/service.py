@@ -1,5 +1,118 @@
 """Commands that run the service and manage its tokens."""
 
+import sys
+from contextlib import closing
+from functools import cache
+from typing import Literal
+
 import click
 
-COMMANDS: list[click.Command] = []
+from cenotaph.cli import output
+from cenotaph.cli.common import NOT_DONE, Place, _ask_passphrase, by_option, json_option
+from cenotaph.cli.output import note, readable, say
+
+
+@click.command()
+@click.option("--host", default="127.0.0.1", show_default=True, help="The address to listen on.")
+@click.option("--port", default=8400, show_default=True, type=click.IntRange(0, 65_535), help="0 takes a free one.")
+@click.pass_obj
+def serve(place: Place, host: str, port: int) -> None:
+    """Serve every tenant over HTTP: the API, OpenTelemetry intake and the console.
+
+    It prints its URL, and logs to standard error. Every request needs a token: see `cenotaph token create`.
+    """
+    from cenotaph.home import Home
+    from cenotaph.service import server
+
+    server.serve(Home.open(place.home, cache(_ask_passphrase)), host, port, say)
+
+
+@click.group()
+def token() -> None:
+    """Issue, list and revoke the service's API tokens."""
+
+
+@token.command()
+@click.argument("name")
+@click.option(
+    "--role",
+    "roles",
+    required=True,
+    multiple=True,
+    metavar="ROLE",
+    help="writer, reader, officer, approver, auditor or admin. Repeat it for several.",
+)
+@click.option(
+    "--kind",
+    type=click.Choice(["person", "agent"]),
+    help="What the holder is.  [default: agent if they write and at most read besides, else person]",
+)
+@click.option("--days", default=90, show_default=True, help="How long it lasts.")
+@by_option
+@json_option
+@click.pass_obj
+def create(
+    place: Place,
+    name: str,
+    roles: tuple[str, ...],
+    kind: Literal["person", "agent"] | None,
+    days: int,
+    by: str | None,
+    as_json: bool,
+) -> None:
+    """Print a new token, with which NAME acts in this tenant. It cannot be shown again."""
+    with place.open() as store:
+        issued = store.governance.tokens.issue(name, roles, actor=by, kind=kind, days=days)
+    if as_json:
+        output.json_lines([issued])
+    else:
+        say(issued.secret)
+        note(f"Its id is {issued.id}. Keep the token now: only its digest is stored.")
+    if issued.status != "active":
+        note(f"It works once it is approved: cenotaph approvals grant {issued.intent}")
+        sys.exit(NOT_DONE)
+
+
+@token.command("list")
+@json_option
+@click.pass_obj
+def list_tokens(place: Place, as_json: bool) -> None:
+    """Show every token that was issued in this tenant."""
+    with place.open(read_only=True) as store:
+        tokens = store.governance.tokens.list()
+    if as_json:
+        output.json_lines(tokens)
+        return
+    output.table(
+        ("Id", "Status", "Expires", "Kind", "Roles", "Holder"),
+        ((it.id, it.status, it.expires.date(), it.kind, ", ".join(it.roles), readable(it.holder)) for it in tokens),
+    )
+
+
+@token.command()
+@click.argument("token_id", metavar="ID")
+@by_option
+@click.pass_obj
+def revoke(place: Place, token_id: str, by: str | None) -> None:
+    """End a token, and its console sessions, on every replica at once."""
+    with place.open() as store:
+        store.governance.tokens.revoke(token_id, actor=by)
+    note("The token is revoked.")
+
+
+@click.command()
+@click.pass_obj
+def upgrade(place: Place) -> None:
+    """Bring the store's tables up to this release.
+
+    The first write does so by itself. Run this as the tables' owner if writers' accounts may not change them.
+    """
+    from cenotaph.home import Home
+    from cenotaph.storage import schema
+
+    with closing(Home.open(place.home).of(place.tenant).database()) as database:
+        schema.identify(database)
+        note("The tables are upgraded." if schema.upgrade(database) else "The tables are up to date.")
+
+
+COMMANDS: list[click.Command] = [serve, token, upgrade]

@@ -20,10 +20,11 @@ from cenotaph.governance.succession import require_successor
 from cenotaph.log import drafts, names
 from cenotaph.log.events import DEFAULT_PURPOSE, Unreadable, moment
 from cenotaph.log.view import View
-from cenotaph.proofs.control import Dependants, Facts, Hold, KeyAdded, Registration, Release
+from cenotaph.proofs.control import Dependants, Facts, Hold, Holds, KeyAdded, Registration, Release
 from cenotaph.proofs.fold import Topic
 
-_SPARE_LINKS = 32
+_SPARE_RECORDS = 32
+"""How much history may lie behind what is in force, before a record sums it up."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -87,7 +88,7 @@ class Administration:
             version = journal.add(body, actor=by, keys=keys, content=dict(facts or {})).record.position
             for each in body.unlinked:
                 live, read = context.links(journal, each)
-                if read > len(live) + _SPARE_LINKS:
+                if read > len(live) + _SPARE_RECORDS:
                     journal.add(Dependants(each, tuple(sorted(live))))
             return version
 
@@ -161,7 +162,7 @@ class Administration:
 
     def release_hold(self, hold: int, *, reason: str, actor: str | None) -> Proposal:
         """End a hold, and finish the erasures that it kept."""
-        found = next((each for each in self.holds() if each.position == hold), None)
+        found = next((each for each in self.holds(hold - 1, 1) if each.position == hold), None)
         if found is None:
             raise NotFoundError(f"there is no hold at position {hold}, or it was released")
         called = (found.name,) if isinstance(found.name, str) else ()
@@ -170,9 +171,11 @@ class Administration:
         self._gate.after_release()
         return done
 
-    def holds(self) -> list[ActiveHold]:
+    def holds(self, after: int = 0, limit: int | None = None) -> list[ActiveHold]:
+        """The holds in force, oldest first. `after` is a position."""
         journal, _ = self._gate.journal()
-        return [_described(journal, entry) for entry in context.holds(journal, Topic.HOLD_ON.of())]
+        wanted = [at for at in context.hold_positions(journal, Topic.HOLD_ON.of())[0] if at > after][:limit]
+        return [_described(journal, entry) for entry in journal.get_all(wanted, Hold)]
 
 
 def _described(journal: Journal, entry: Entry[Hold]) -> ActiveHold:
@@ -219,7 +222,10 @@ def _hold(protocol: Protocol, case: Case) -> None:
 def _release(protocol: Protocol, case: Case) -> None:
     journal = protocol.journal
     record, hold = journal.get(case.given("arguments")["hold"], Hold)
-    in_force = [each.record.position for each in context.holds(journal, Topic.HOLD_ON.of(hold.target))]
+    in_force = context.hold_positions(journal, Topic.HOLD_ON.of(hold.target))[0]
     # Two people may each have asked for it.
     if record.position in in_force:
         journal.add(Release(record.position, hold.target, len(in_force) - 1), actor=case.actor, cause=case.record)
+    live, read = context.hold_positions(journal, Topic.HOLD_ON.of())
+    if read > 2 * len(live) + _SPARE_RECORDS:
+        journal.add(Holds(tuple(live)))

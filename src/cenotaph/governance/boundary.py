@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import NoReturn
 
 from cenotaph.errors import CenotaphError, ConflictError
-from cenotaph.governance import context, deciding
+from cenotaph.governance import actors, context, deciding
 from cenotaph.governance.deciding import Inputs
 from cenotaph.governance.declarations import APPEND
 from cenotaph.governance.gate import Gate, refusal
@@ -44,7 +44,7 @@ class Boundary:
         if (memo := (Boundary, form.actor, form.type, stream)) in view.memo:
             return
         journal, entry = Journal(view, batch.chain.position), form.actor and view.entry("subject", form.actor)
-        actor = context.actor(journal, entry.position if entry else 0, form.actor or "")
+        actor = actors.actor(journal, entry.position if entry else 0, form.actor or "", batch.chain.time)
         answer = deciding.boundary(context.active_policies(journal), actor, {"type": form.type, "stream": stream})
         if answer.verdict != "allow":
             raise CrossingError(stream, form)

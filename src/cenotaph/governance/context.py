@@ -1,4 +1,4 @@
-"""What the log says about an intent's actor and resources. It reads a fixed handful of records for each."""
+"""What the log says about an intent's subjects and resources. It reads a fixed handful of records for each."""
 
 from typing import Any, NamedTuple
 
@@ -6,9 +6,9 @@ from cenotaph.errors import CorruptError
 from cenotaph.governance import policy
 from cenotaph.governance.intents import Case
 from cenotaph.governance.journal import Entry, Journal
-from cenotaph.governance.questions import Actor, Resource, Situation
+from cenotaph.governance.questions import Resource, Situation
 from cenotaph.log.events import Unreadable, moment
-from cenotaph.proofs.control import Activation, Contract, Dependants, Facts, Hold, Release
+from cenotaph.proofs.control import Activation, Contract, Dependants, Facts, Hold, Holds, Release
 from cenotaph.proofs.fold import Topic
 
 _SECOND = 1_000_000
@@ -42,20 +42,30 @@ def active_policies(journal: Journal) -> policy.PolicySet:
     return active
 
 
-def actor(journal: Journal, number: int, name: str) -> Actor:
-    entry = journal.latest(Topic.ACTOR.of(number), number) if number else None
-    return Actor(name, entry.body.actor_kind, entry.body.trust, entry.body.roles) if entry else Actor(name)
-
-
 def situation(purpose: str, time: int, held: bool = False, blast_radius: int = 0, recent: int = 0) -> Situation:
     when = moment(time)
     return Situation(purpose, held, blast_radius, recent, time // _SECOND, when.hour, when.isoweekday())
 
 
 def holds(journal: Journal, topic: bytes) -> list[Entry[Hold]]:
-    entries = journal.all(topic)
-    released = {entry.body.hold for entry in entries if isinstance(entry.body, Release)}
-    return [entry for entry in entries if isinstance(entry.body, Hold) and entry.record.position not in released]
+    return journal.get_all(hold_positions(journal, topic)[0], Hold)
+
+
+def hold_positions(journal: Journal, topic: bytes) -> tuple[list[int], int]:
+    """Those in force, oldest first, and how many records it took to find them."""
+    placed: set[int] = set()
+    released: set[int] = set()
+    read = 0
+    for record, body in journal.backwards(topic):
+        if isinstance(body, Holds):
+            placed.update(body.holds)
+            break
+        if isinstance(body, Release):
+            released.add(body.hold)
+        else:
+            placed.add(record.position)
+        read += 1
+    return sorted(placed - released), read
 
 
 def held(journal: Journal, target: int) -> int:

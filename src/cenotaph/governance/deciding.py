@@ -4,7 +4,7 @@ from typing import Any, Literal, NamedTuple
 
 import msgspec
 
-from cenotaph.governance import context
+from cenotaph.governance import actors, context
 from cenotaph.governance.declarations import APPEND
 from cenotaph.governance.intents import Call, Case
 from cenotaph.governance.journal import Journal
@@ -43,6 +43,8 @@ class Inputs(msgspec.Struct, frozen=True, omit_defaults=True):
     signals: dict[str, Any] = {}
     failed: str | None = None
     """The name of a provider that raised."""
+    ignore_aliases: bool = False
+    """For replaying a decision whose context does not count them."""
 
 
 class Matter(NamedTuple):
@@ -91,7 +93,7 @@ def decide(journal: Journal, policies: PolicySet, matter: Matter, stage: Stage, 
         return _deny(absence(name))
     if inputs.failed:
         return _deny("provider_failed", inputs.failed)
-    actor = context.actor(journal, matter.actor, name)
+    actor = actors.actor(journal, matter.actor, name, time)
     if intent.action == APPEND:
         return Ruling(boundary(policies, actor, call.arguments))
 
@@ -103,7 +105,8 @@ def decide(journal: Journal, policies: PolicySet, matter: Matter, stage: Stage, 
         )
         for n, called in zip(intent.resources, call.resources, strict=True)
     ]
-    now = _situation(journal, matter, time, context.blast_radius(journal, direct))
+    people = set(intent.subjects) if inputs.ignore_aliases else actors.aliases(journal, intent.subjects)
+    now = _situation(journal, matter, people, time, context.blast_radius(journal, direct))
     resources = [standing.resource for standing in standings] or [Resource()]
     rivals = {s.rival.position: s.rival for s in standings if s.rival and policies.claims(intent.action)}
 
@@ -125,6 +128,7 @@ def decide(journal: Journal, policies: PolicySet, matter: Matter, stage: Stage, 
     seen = {
         "actor": {"kind": actor.kind, "trust": actor.trust},
         "held": now.held or any(each.held for each in resources),
+        "aliases": len(people) - len(intent.subjects),
         "blast_radius": now.blast_radius,
         "recent": now.recent,
         "dependants": sum(each.dependants for each in resources),
@@ -163,14 +167,14 @@ def boundary(policies: PolicySet, actor: Actor, arguments: dict[str, Any]) -> An
     return answer._replace(verdict="deny", quorum=0) if answer.verdict == "escalate" else answer
 
 
-def _situation(journal: Journal, matter: Matter, time: int, blast_radius: int) -> Situation:
+def _situation(journal: Journal, matter: Matter, people: set[int], time: int, blast_radius: int) -> Situation:
     intent = matter.intent
     size = max(1, len(intent.resources))
     if contract := matter.case and matter.case.last(Contract):
         recent = sum(contract.body.tally) - size
     else:
         recent = sum(context.tally(journal, matter.actor, intent.action, time))
-    held = any(context.held(journal, subject) for subject in intent.subjects)
+    held = any(context.held(journal, subject) for subject in people)
     return context.situation(intent.purpose, time, held, max(size, blast_radius), recent)
 
 

@@ -16,15 +16,19 @@ UNDECLARED = "undeclared"
 LONGEST_APPROVAL_SECONDS = 30 * 86_400
 APPEND, APPROVE, ACTIVATE, FORGET = (OWN + name for name in ("append", "approve", "activate", "forget"))
 
+SERVICE = f"{OWN}service"
+PERMISSIONS = ("append", "read", "propose", "approve", "privacy", "audit", "declare", "administer")
+"""What a caller of the service may be allowed. Each is an action in the group `SERVICE`, and named after it."""
+
 Shape = dict[str, Any]
 """Field names, each with a type such as `Long` or `Set<String>?`, or with a further shape."""
 
 _TYPE = re.compile(r"(?:(String|Long|Bool|decimal)|Set<(String|Long|Bool|decimal)>)(\?)?")
-_GROUPS = {"tool": (), "cenotaph": (), "read": ("tool",), "destructive": ("tool",)}
+_GROUPS = {"tool": (), "cenotaph": (), SERVICE: (), "read": ("tool",), "destructive": ("tool",)}
 _OPERATIONS = (
     *("forget", "readmit", "redact", "correct", "find", "show", "export", "link", "restrict", "unrestrict"),
     *("hold", "release", "retention", "expire", "request", "answer", "recipient", "acknowledge"),
-    *("activate", "register", "rotate"),
+    *("activate", "register", "rotate", "issue", "delegate", "withdraw"),
 )
 
 
@@ -64,6 +68,8 @@ class Declarations(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         """Every group that a Cedar action is in."""
         if name in _GROUPS or name == APPEND:
             return _GROUPS.get(name, ())
+        if name.startswith(SERVICE):
+            return (SERVICE,)
         return ("cenotaph",) if name.startswith(OWN) else (*(self.action(name)[1].groups or ()), "tool")
 
     def cedar(self) -> str:
@@ -74,6 +80,7 @@ class Declarations(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
             if len(action.groups or ()) > 1:
                 raise InputError(f"the action {name} is a read or is destructive, and cannot be both")
         lines = [f"type Facts = {_record(self.facts, optional=True)};", f"type Signals = {_record(self.signals)};"]
+        lines.append(f'action "{SERVICE}";')
         for name, action in (_BUILT_IN | self.actions).items():
             own, groups = name.startswith(OWN), self.groups(name)
             context = f"{{ now: Situation, args: {_record(action.args)}{'' if own else ', signals: Signals'} }}"
@@ -89,6 +96,7 @@ _BUILT_IN = {
     APPEND: Action(args={"type": "String", "stream": "String"}),
     APPROVE: Action(args={"action": "String"}),
     **{f"{OWN}{name}": Action() for name in _OPERATIONS},
+    **{f"{SERVICE}.{name}": Action() for name in PERMISSIONS},
 }
 
 

@@ -164,6 +164,8 @@ def decide_again(
     if isinstance(content, Unreadable):
         return case, deciding.absence(content), policies
     inputs = msgspec.convert(content["inputs"], Inputs) if content else Inputs()
+    if content and content["context"] and "aliases" not in content["context"]:
+        inputs = msgspec.structs.replace(inputs, ignore_aliases=True)
     answer = deciding.decide(before, policies, Matter.of(case), body.stage, record.time, inputs).answer
     return case, answer.cause if answer.cause in ("erased", "lost") and answer.cause != body.cause else answer, policies
 

@@ -5,12 +5,14 @@ import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import closing
 from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 from cenotaph.errors import ContractError, CorruptError
 from cenotaph.governance import evidence, tokens
 from cenotaph.governance.administration import Administration
+from cenotaph.governance.credentials import Tokens
 from cenotaph.governance.deciding import Inputs
 from cenotaph.governance.declarations import OWN
 from cenotaph.governance.evidence import Proposal, Replay
@@ -27,8 +29,9 @@ from cenotaph.proofs.control import Contract, Decision
 
 
 class Governance(Administration, Gating):
-    def __init__(self, gate: Gate) -> None:
+    def __init__(self, gate: Gate, tokens: Tokens) -> None:
         super().__init__(gate)
+        self.tokens = tokens
         self.providers: dict[str, Provider] = {}
 
     # Intents
@@ -56,13 +59,14 @@ class Governance(Administration, Gating):
 
     # Approvals
 
-    def approvals(self) -> list[Proposal]:
-        """The intents that await approval, oldest first.
+    def approvals(self, after: int = 0, limit: int | None = None) -> list[Proposal]:
+        """The intents that await approval, oldest first. `after` is a position.
 
         An operation of Cenotaph's own is also listed, as `approved`, if it was interrupted before it was carried out.
         """
         _, now = self._gate.journal()
-        return [evidence.describe(case, now) for case, _ in self._gate.unfinished() if case.readable]
+        waiting = (case for case, _ in self._gate.unfinished(after) if case.readable)
+        return [evidence.describe(case, now) for case in islice(waiting, limit)]
 
     def grant(self, intent: Ref, *, by: str, reason: str) -> Proposal:
         """Approve an intent. One of Cenotaph's own operations is carried out as soon as it has its quorum.
@@ -76,7 +80,13 @@ class Governance(Administration, Gating):
         return self._take_up(proposal) if own else proposal
 
     def deny(self, intent: Ref, *, by: str, reason: str) -> Proposal:
-        return self._vote(intent, by, reason, granted=False)
+        return self._ended(self._vote(intent, by, reason, granted=False))
+
+    def _ended(self, proposal: Proposal) -> Proposal:
+        """What one of Cenotaph's own operations kept sealed has no more use."""
+        if proposal.action.startswith(OWN):
+            self._gate.after_release()
+        return proposal
 
     def _vote(self, intent: Ref, by: str, reason: str, *, granted: bool) -> Proposal:
         by, reason = names.subject(by, "approver"), reason_text(reason)
@@ -181,7 +191,7 @@ class Governance(Administration, Gating):
     def revoke(self, intent: Ref, *, by: str | None, reason: str) -> Proposal:
         """End a contract that is not redeemed, an intent that is waiting, or a task that outlived its contract."""
         reason = reason_text(reason)
-        return self._change(intent, lambda protocol, case: protocol.revoke(case, by, reason))
+        return self._ended(self._change(intent, lambda protocol, case: protocol.revoke(case, by, reason)))
 
     # Evidence
 

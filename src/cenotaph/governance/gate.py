@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from itertools import takewhile
@@ -15,7 +15,7 @@ from cenotaph.governance.deciding import Inputs
 from cenotaph.governance.declarations import LONGEST_APPROVAL_SECONDS, OWN
 from cenotaph.governance.evidence import Proposal
 from cenotaph.governance.intents import Case, Request, Status
-from cenotaph.governance.journal import Journal
+from cenotaph.governance.journal import Entry, Journal
 from cenotaph.governance.policy import PolicySet
 from cenotaph.governance.protocol import Protocol
 from cenotaph.log.batch import Batch
@@ -23,11 +23,15 @@ from cenotaph.log.log import Log
 from cenotaph.log.writer import Writer
 from cenotaph.proofs.control import Decision
 from cenotaph.proofs.fold import Topic
+from cenotaph.storage.records import END
+from cenotaph.storage.spent import Spent
 
 logger = logging.getLogger("cenotaph")
 
 T = TypeVar("T")
 Work = Callable[[Protocol, Case], object]
+
+_WEEK = 7 * 86_400 * 10**6
 
 
 class Gate:
@@ -36,6 +40,7 @@ class Gate:
         self.operations: dict[str, Callable[[int], object]] = {}
         """For each of Cenotaph's own actions, what carries out the approved intent at a position."""
         self.after_release: Callable[[], None] = lambda: None
+        self._told = Spent(log.records)
         self._notifier = ThreadPoolExecutor(1, "cenotaph-webhook")
 
     def close(self) -> None:
@@ -49,7 +54,7 @@ class Gate:
         result, protocol = self._writer.commit(attempt)
         protocol.journal.committed()
         for case in protocol.escalated if self._webhook else ():
-            self._notifier.submit(self._notify, case.id, case.body.action, case.each(Decision)[-1].body)
+            self._notifier.submit(self._notify, case, case.each(Decision)[-1])
         return result
 
     def journal(self) -> tuple[Journal, int]:
@@ -65,18 +70,31 @@ class Gate:
     def describe(self, intent: UUID | str | int) -> Proposal:
         return evidence.describe(*self.find(intent))
 
-    def unfinished(self) -> list[tuple[Case, Status]]:
+    def unfinished(self, after: int = 0) -> Iterator[tuple[Case, Status]]:
         """What awaits approval, and Cenotaph's own operations that were approved and not carried out."""
         journal, now = self.journal()
-        oldest = now - LONGEST_APPROVAL_SECONDS * 10**6
-        escalations = takewhile(lambda each: each.record.time > oldest, journal.backwards(Topic.ESCALATED_CALL.of()))
-        cases = (Case.at(journal, at) for at in sorted({body.intent for _, body in escalations if body.expires > now}))
-        return [
-            (case, status)
-            for case in cases
-            if (status := case.status(now)) == "awaiting_approval"
-            or (status == "approved" and case.body.action.startswith(OWN))
-        ]
+        for case in (Case.at(journal, at) for at in _escalated(journal, now, END) if at > after):
+            status = case.status(now)
+            if status == "awaiting_approval" or (status == "approved" and case.body.action.startswith(OWN)):
+                yield case, status
+
+    def expire(self) -> None:
+        """Put on the record the waits for approval that ran out in the last week."""
+        journal, now = self.journal()
+        for at in _escalated(journal, now - _WEEK, now):
+            case = Case.at(journal, at)
+            if case.status(now) == "denied" and case.each(Decision)[-1].body.verdict == "escalate":
+                self.run(partial(_settle, at))
+
+    def remind(self) -> None:
+        """Tell the webhook of the waiting intents that it has not accepted, unless their first try may be under way."""
+        _, now = self.journal()
+        for case, status in self.unfinished() if self._webhook else ():
+            decision = case.each(Decision)[-1]
+            due = status == "awaiting_approval" and now > decision.record.time + notices.LONGEST_DELIVERY
+            # While the webhook is down, one failure is enough for a round.
+            if due and not self._told.has(decision.record.id) and not self._notify(case, decision):
+                return
 
     def offer(self, action: str, work: Work) -> Callable[[Request], Proposal]:
         """Make `work` one of Cenotaph's own operations, and return the only way to ask for it."""
@@ -90,7 +108,7 @@ class Gate:
         """An approved intent. One that can no longer be read is denied, so that it does not stay open."""
         case, now = self.find(intent)
         if not case.readable and case.status(now) == "approved":
-            self.run(lambda each: each.settle(Case.at(each.journal, intent), Inputs()))
+            self.run(partial(_settle, intent))
         return evidence.describe(case, now) if case.readable else None
 
     def permit(self, request: Request) -> None:
@@ -103,13 +121,28 @@ class Gate:
             raise refusal(proposal)
         return proposal
 
-    def _notify(self, intent: UUID, action: str, decision: Decision) -> None:
+    def _notify(self, case: Case, escalation: Entry[Decision]) -> bool:
         from cenotaph.governance import tokens
 
         assert self._webhook is not None
-        claims = {"jti": str(intent), "exp": decision.expires // 10**6, "action": action, "quorum": decision.quorum}
+        expires, quorum = escalation.body.expires // 10**6, escalation.body.quorum
+        claims = {"jti": str(case.id), "exp": expires, "action": case.body.action, "quorum": quorum}
         if failure := notices.deliver(self.log, self._webhook, "the approval webhook", tokens.NOTICE, claims):
-            logger.warning("nobody was told that the intent %s awaits approval: %s", intent, failure)
+            logger.warning("nobody was told that the intent %s awaits approval: %s", case.id, failure)
+            return False
+        self._told.spend(escalation.record.id, LONGEST_APPROVAL_SECONDS)
+        return True
+
+
+def _escalated(journal: Journal, since: int, until: int) -> list[int]:
+    """The intents that were put to approvers for a wait that ends in this period."""
+    oldest = since - LONGEST_APPROVAL_SECONDS * 10**6
+    escalations = takewhile(lambda each: each.record.time > oldest, journal.backwards(Topic.ESCALATED_CALL.of()))
+    return sorted({body.intent for _, body in escalations if since < body.expires <= until})
+
+
+def _settle(intent: int, protocol: Protocol) -> None:
+    protocol.settle(Case.at(protocol.journal, intent), Inputs())
 
 
 def _carry_out(work: Work, protocol: Protocol, case: Case) -> int:

@@ -41,6 +41,10 @@ class Journal:
         state = self.view.state
         return self._new.get(position) or self.marks.written.get(position) or state.marked(state.load([position])[0])
 
+    def _load(self, positions: list[int]) -> None:
+        if unknown := [at for at in positions if at not in self._new and at not in self.marks.written]:
+            self.view.state.load(unknown)
+
     def _entry(self, position: int, topic: bytes) -> Entry[Any]:
         record, body, topics = self._marked(position)
         if topic not in topics:
@@ -54,8 +58,7 @@ class Journal:
     def backwards(self, topic: bytes, born: int = 0) -> Iterator[Entry[Any]]:
         positions = self._positions(topic, born)
         while chunk := list(islice(positions, _CHUNK)):
-            if unknown := [at for at in chunk if at not in self._new and at not in self.marks.written]:
-                self.view.state.load(unknown)
+            self._load(chunk)
             for position in chunk:
                 yield self._entry(position, topic)
 
@@ -67,6 +70,10 @@ class Journal:
         if not isinstance(body, kind):
             raise CorruptError(f"a {kind.kind} record was expected", position)
         return Entry(record, body)
+
+    def get_all(self, positions: list[int], kind: type[B]) -> list[Entry[B]]:
+        self._load(positions)
+        return [self.get(position, kind) for position in positions]
 
     def content(self, record: Record) -> Any:
         """What a record's part holds: JSON values, an `Unreadable`, or None if it has no part."""

@@ -8,6 +8,9 @@ from cenotaph.log.log import Log
 
 _RETRY_SECONDS = (0, 0.5, 2)
 
+LONGEST_DELIVERY = 90 * 10**6
+"""In microseconds, with all its tries."""
+
 
 def deliver(log: Log, url: str, whom: str, audience: str, claims: dict[str, Any]) -> CenotaphError | None:
     """Try a few times. Return the last failure, or None once the notice is accepted."""

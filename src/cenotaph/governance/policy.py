@@ -11,8 +11,8 @@ import cedarpy
 import msgspec
 
 from cenotaph import files
-from cenotaph.errors import InputError
-from cenotaph.governance.declarations import APPEND, OWN, Declarations
+from cenotaph.errors import ForbiddenError, InputError
+from cenotaph.governance.declarations import APPEND, OWN, SERVICE, Declarations
 from cenotaph.governance.questions import Answer, Question, resource_name
 from cenotaph.governance.rules import Policy, Rules, named, words
 from cenotaph.log import names
@@ -55,6 +55,8 @@ class PolicySet:
         """Those whom a policy names."""
         self.boundaries = APPEND in named(parsed, "Action")
         """Whether any policy speaks of appends. If none does, they are not put to it."""
+        self.serves = any(action.startswith(SERVICE) for action in named(parsed, "Action"))
+        """Whether any policy speaks of the service. If none does, it lets nobody in."""
 
     def _admit(self, policy: Policy) -> None:
         notes = policy.get("annotations", {})
@@ -97,6 +99,13 @@ class PolicySet:
     def claims(self, action: str) -> bool:
         """Whether the action needs its resources to itself."""
         return not action.startswith(OWN) and "read" not in (self.declarations.action(action)[1].groups or ())
+
+    def require_service(self) -> None:
+        if not self.serves:
+            raise ForbiddenError(
+                "the tenant's policy set gives nobody a role in the service. Activate it again, to take up the "
+                "shipped roles: `cenotaph policy activate embedded`, `four-eyes`, or a folder that extends one"
+            )
 
     def rules(self, action: str) -> Rules:
         name, _ = self.declarations.action(action)

@@ -7,13 +7,13 @@ from typing import Any, TypeVar
 import msgspec
 
 from cenotaph.errors import ConflictError, ContractError, DeniedError, InputError
-from cenotaph.governance import context, deciding
+from cenotaph.governance import actors, context, deciding
 from cenotaph.governance.deciding import Inputs, Matter, Ruling, Stage
 from cenotaph.governance.declarations import APPROVE
 from cenotaph.governance.intents import Call, Case, Request
 from cenotaph.governance.journal import Drafting, Journal
 from cenotaph.governance.policy import PolicySet, load_policies
-from cenotaph.governance.questions import Question, folded
+from cenotaph.governance.questions import Question
 from cenotaph.governance.succession import require_successor
 from cenotaph.log import sealing
 from cenotaph.log.batch import Batch
@@ -149,22 +149,29 @@ class Protocol:
         if isinstance(case.content, Unreadable):
             raise ConflictError(f"the intent was {deciding.absence(case.content)}, so there is nothing to approve")
         approver = journal.actor(by)
-        if granted and self._among(approver, (case.actor,)):
-            raise DeniedError("nobody approves their own intent", case.id)
-        if granted and self._among(approver, case.approvers()):
-            raise ConflictError("that person has approved it already")
+        if granted:
+            self._require_fresh_eyes(case, approver)
         self._require_approver(case, approver)
         self._step(case, Approval(case.position, granted), approver, reason)
         if not granted:
             self._decide(case, "approval", Inputs())
 
-    def _among(self, actor: int, others: tuple[int, ...]) -> bool:
-        """`Olga` and `olga` are two subjects, and are not believed to be two people."""
-        own, *rest = (folded(str(self.journal.name(each))) for each in (actor, *others))
-        return actor in others or own in rest
+    def _require_fresh_eyes(self, case: Case, approver: int) -> None:
+        journal, others = self.journal, case.approvers()
+        if actors.overlap(journal, [approver], [case.actor]):
+            raise DeniedError("nobody approves their own intent", case.id)
+        if actors.overlap(journal, [approver], others):
+            raise ConflictError("that person has approved it already")
+        ours, theirs = (actors.behind(journal, each, case.record.time) for each in ([approver], [case.actor, *others]))
+        if actors.overlap(journal, ours, theirs):
+            raise DeniedError(
+                "this is no second pair of eyes: through a token that they had issued, one person could act "
+                "both as this approver and as whoever asked or approved before",
+                case.id,
+            )
 
     def _require_approver(self, case: Case, number: int) -> None:
-        actor = context.actor(self.journal, number, str(self.journal.name(number) or ""))
+        actor = actors.actor(self.journal, number, str(self.journal.name(number) or ""), self.time)
         now = context.situation(case.body.purpose, self.time)
         answer = self.policies.answer(Question(APPROVE, actor, now=now, args={"action": case.body.action}))
         if answer.verdict != "allow":

@@ -9,7 +9,7 @@ from typing import Any
 import cedarpy
 import msgspec
 
-from cenotaph.governance.declarations import OWN, Declarations, conform, text
+from cenotaph.governance.declarations import OWN, SERVICE, Declarations, conform, text
 from cenotaph.governance.questions import Actor, Answer, Question, Resource, Situation, folded
 
 Policy = dict[str, Any]
@@ -40,10 +40,13 @@ class Rules:
     def __init__(self, policies: dict[str, Policy], declarations: Declarations, action: str) -> None:
         self._declarations, (name, self._declared) = declarations, declarations.action(action)
         groups = declarations.groups(name)
+        # A policy for "any action" was written for intents. It must not hand every role to every token.
+        open_to_all = not name.startswith(SERVICE)
         own = {
             key: policy
             for key, policy in policies.items()
-            if policy["action"]["op"] == "All" or not {name, *groups}.isdisjoint(named(policy["action"], "Action"))
+            if (open_to_all and policy["action"]["op"] == "All")
+            or not {name, *groups}.isdisjoint(named(policy["action"], "Action"))
         }
         self._action, self._tool = _uid("Action", name), not name.startswith(OWN)
         self._hierarchy = [

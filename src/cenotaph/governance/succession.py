@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from cenotaph.errors import InputError
-from cenotaph.governance import context
+from cenotaph.governance import actors, context
 from cenotaph.governance.declarations import ACTIVATE, APPROVE
 from cenotaph.governance.journal import Journal
 from cenotaph.governance.policy import PolicySet
@@ -21,13 +21,13 @@ def require_successor(journal: Journal, policies: PolicySet, time: int) -> None:
     def may_approve(actor: Actor) -> bool:
         return policies.answer(Question(APPROVE, actor, now=now, args={"action": ACTIVATE})).verdict == "allow"
 
-    for actor in _candidates(journal, policies):
+    for actor in _candidates(journal, policies, time):
         answer = policies.answer(Question(ACTIVATE, actor, now=now))
         if answer.verdict == "allow":
             return
         if answer.verdict == "escalate" and (
             may_approve(_STRANGER)
-            or len({each for each in _candidates(journal, policies) if each != actor and may_approve(each)})
+            or len({each for each in _candidates(journal, policies, time) if each != actor and may_approve(each)})
             >= answer.quorum
         ):
             return
@@ -37,11 +37,11 @@ def require_successor(journal: Journal, policies: PolicySet, time: int) -> None:
     )
 
 
-def _candidates(journal: Journal, policies: PolicySet) -> Iterator[Actor]:
+def _candidates(journal: Journal, policies: PolicySet, time: int) -> Iterator[Actor]:
     yield _STRANGER
     for name in policies.actors:
         entry = journal.view.entry("subject", name)
-        yield context.actor(journal, entry.position if entry else 0, name)
+        yield actors.actor(journal, entry.position if entry else 0, name, time)
     for _, registration in journal.backwards(Topic.ACTOR.of()):
         if isinstance(called := journal.name(registration.subject), str):
-            yield context.actor(journal, registration.subject, called)
+            yield actors.actor(journal, registration.subject, called, time)

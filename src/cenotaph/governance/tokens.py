@@ -13,6 +13,7 @@ from jwt.utils import base64url_encode
 from cenotaph.errors import ContractError, VerificationError
 from cenotaph.governance.intents import Call
 from cenotaph.governance.protocol import call_digest
+from cenotaph.keys.base import Role
 from cenotaph.log.log import Log
 from cenotaph.proofs.notes import VerifierKey
 from cenotaph.proofs.trust import log_of
@@ -21,12 +22,12 @@ ERASURE = "cenotaph-erasure"
 CONTRACT, NOTICE = "cenotaph-contract", "cenotaph-approval-request"
 
 
-def sign(log: Log, audience: str, claims: dict[str, Any]) -> str:
-    """The checkpoint key signs. A JWT has no line break, so it can never pass for a checkpoint."""
-    signer = log.view().state.trust.signers(log.records.size()).checkpoint
+def sign(log: Log, audience: str, claims: dict[str, Any], role: Role = "checkpoint") -> str:
+    """A JWT has no line break and no NUL, so it can never pass for a checkpoint or a record."""
+    signer = getattr(log.view().state.trust.signers(log.records.size()), role)
     parts = ({"alg": "EdDSA", "typ": "JWT"}, {"iss": log.name, "aud": audience, **claims})
     message = b".".join(base64url_encode(json.dumps(part, separators=(",", ":")).encode()) for part in parts)
-    return (message + b"." + base64url_encode(log.keys.sign(log.tenant, "checkpoint", signer.id, message))).decode()
+    return (message + b"." + base64url_encode(log.keys.sign(log.tenant, role, signer.id, message))).decode()
 
 
 def _claims(token: str | bytes, key: VerifierKey | str, audience: str | list[str]) -> dict[str, Any]:

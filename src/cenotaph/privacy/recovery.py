@@ -1,6 +1,7 @@
 """Noticing that the database or the key store went back in time, and putting that right on the record."""
 
 import os
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
@@ -81,9 +82,12 @@ def require_current(log: Log, ledger: Ledger) -> None:
 
 
 class Reconciler:
-    def __init__(self, log: Log, writer: Writer, remover: Remover, notary: Notary, ledger: Ledger) -> None:
+    def __init__(
+        self, log: Log, writer: Writer, remover: Remover, notary: Notary, ledger: Ledger, amend: Callable[[Batch], None]
+    ) -> None:
+        """`amend` adds, to the restore's transaction, what else the backup may have lost."""
         self._log, self._writer, self._ledger = log, writer, ledger
-        self._remover, self._notary = remover, notary
+        self._remover, self._notary, self._amend = remover, notary, amend
 
     def run(self, actor: str | None, *, accept_lost_keys: bool, progress: Progress | None) -> Reconciliation:
         """The store goes on refusing until the last step, so a reconcile that dies is simply run again."""
@@ -198,6 +202,7 @@ class Reconciler:
         restore = chain.control(Restore(abandoned, tuple(lost)), actor=by)
         for cause, removal in arrears.removals:
             chain.control(removal, actor=by, causation=cause)
+        self._amend(batch)
         return restore, len(arrears.removals)
 
     def _rebuild_ledger(self, own: Tombstones, listed: Tombstones) -> None:

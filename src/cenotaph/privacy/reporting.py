@@ -15,7 +15,7 @@ from cenotaph.log.events import EPOCH, moment
 from cenotaph.privacy import documents
 from cenotaph.privacy.requests import Register
 from cenotaph.privacy.tombstones import HOUSEKEEPING
-from cenotaph.proofs.control import Hold, Intent, Release, Removal
+from cenotaph.proofs.control import Access, Hold, Intent, Release, Removal
 from cenotaph.proofs.fold import Topic
 
 _READS = {
@@ -158,4 +158,11 @@ def report(gate: Gate, register: Register, since: date, until: date | None) -> D
                     status=case.status(now),
                 )
             )
+    for record in records.scan(first - 1, min(end, journal.at + 1), type=Access.kind):
+        access = journal.view.state.body(record, Access)
+        what = f"Read {access.what}" + (f" ({len(access.positions):,})" if access.positions else "")
+        reads.append(
+            Line(record.position, what, moment(record.time).date(), by(record.shape.actor), status="succeeded")
+        )
+    reads.sort(key=lambda line: line.number)
     return DeskReport(gate.log.tenant, since, until, moment(now), *map(tuple, (requests, holds, removals, reads)))

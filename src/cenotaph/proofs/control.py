@@ -150,6 +150,39 @@ class Registration(Body, frozen=True):
     roles: tuple[str, ...] = ()
 
 
+class Credential(Body, frozen=True):
+    """The service lets a subject in with these roles.
+
+    `digest` is the SHA-256 of an API token. Without one, this is what their identity provider last said of them.
+    """
+
+    kind: ClassVar[str] = "$credential"
+    subject: Number
+    actor_kind: Literal["person", "agent"]
+    roles: tuple[str, ...]
+    expires: Number
+    digest: bytes = b""
+    sponsors: tuple[Number, ...] = ()
+    """Who else could use the token: whoever had the service issue it, and whoever could act as them."""
+
+
+class Withdrawal(Body, frozen=True):
+    """An API token is revoked."""
+
+    kind: ClassVar[str] = "$withdrawal"
+    subject: Number
+    digest: bytes
+
+
+class Access(Body, frozen=True):
+    """The service showed personal data to the actor."""
+
+    kind: ClassVar[str] = "$access"
+    stream: ClassVar[int] = PLAIN_CONTROL
+    what: str
+    positions: tuple[Number, ...] = ()
+
+
 class Hold(Body, frozen=True):
     """The part holds the reason."""
 
@@ -168,6 +201,13 @@ class Release(Body, frozen=True):
     hold: Number
     target: Number
     in_force: Number
+
+
+class Holds(Body, frozen=True):
+    """The positions of all the holds in force, so that the holds and releases before this record need not be read."""
+
+    kind: ClassVar[str] = "$holds"
+    holds: tuple[Number, ...] = ()
 
 
 class Facts(Body, frozen=True):
@@ -374,7 +414,7 @@ KINDS: dict[str, type[Body]] = {
     body.kind: body
     for group in (
         (Genesis, Signers, KeyAdded, Named, Removal, Completion, Readmission, Restore),
-        (Activation, Registration, Hold, Release, Facts, Dependants),
+        (Activation, Registration, Credential, Withdrawal, Access, Hold, Release, Holds, Facts, Dependants),
         (Intent, Decision, Approval, Contract, Redemption, Revocation, Outcome),
         (Replacement, Link, Restriction, Retention, Petition, Answer, Recipient, Notice, Receipt, Rotation),
         (Attribution,),

@@ -25,6 +25,7 @@ class Topic(bytes, Enum):
     COMPLETED = b"c"
     POLICIES = b"y"
     ACTOR = b"a"
+    TOKEN = b"K"
     HOLD_ON = b"h"
     FACTS_OF = b"f"
     DEPENDANTS_OF = b"d"
@@ -126,6 +127,11 @@ def _governed(actor: int, body: Body) -> Iterator[bytes]:
             yield Topic.POLICIES.of()
         case control.Registration():
             yield from (Topic.ACTOR.of(), Topic.ACTOR.of(body.subject))
+        case control.Credential() | control.Withdrawal():
+            yield Topic.ACTOR.of(body.subject)
+            yield from (Topic.TOKEN.of(), Topic.TOKEN.of(body.digest)) if body.digest else ()
+        case control.Holds():
+            yield Topic.HOLD_ON.of()
         case control.Hold() | control.Release():
             yield from (Topic.HOLD_ON.of(), Topic.HOLD_ON.of(body.target))
 

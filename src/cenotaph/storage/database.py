@@ -21,8 +21,6 @@ Rows = list[Any]
 
 T = TypeVar("T")
 
-_IDLE_CONNECTIONS = 8
-
 
 class Connection(ABC):
     """One driver connection, in autocommit mode unless `begin` was called."""
@@ -95,6 +93,7 @@ class Database(ABC):
 
     def __init__(self, url: str, *, read_only: bool) -> None:
         self.url, self.read_only = url, read_only
+        self.idle_connections = 8
         self._idle: deque[Connection] = deque()
         self._statements: dict[Statement, tuple[str, dict[str, Any]]] = {}
         self._process: int | None = os.getpid()
@@ -195,7 +194,7 @@ class Database(ABC):
             return self.connect()
 
     def _release(self, connection: Connection) -> None:
-        if len(self._idle) < _IDLE_CONNECTIONS and self._process is not None:
+        if len(self._idle) < self.idle_connections and self._process is not None:
             self._idle.append(connection)
         else:
             connection.close()

@@ -1,11 +1,12 @@
 """Opening a database: its format, its migrations and its tenants."""
 
 import os
+import threading
 from pathlib import Path
 
-from sqlalchemy import ClauseElement, column, func, select, table
+from sqlalchemy import ClauseElement, Connection, column, func, select, table
 
-from cenotaph.errors import CorruptError, FormatError, InputError, NotFoundError
+from cenotaph.errors import AccessDeniedError, CorruptError, FormatError, InputError, NotFoundError
 from cenotaph.proofs.record import FORMAT
 from cenotaph.storage import tables
 from cenotaph.storage.database import Database
@@ -14,6 +15,9 @@ SCHEMA_LOCK = 0
 """Taken in place of a tenant's lock, whose numbers start at 1."""
 
 _POSTGRES = ("postgresql://", "postgres://")
+
+_migrating = threading.Lock()
+"""Alembic keeps the migration in progress in a global."""
 
 
 def is_server(url: str) -> bool:
@@ -60,7 +64,7 @@ def identify(database: Database) -> bytes:
     if not rows:
         raise CorruptError("the database was emptied: it has the tables and no store", 1)
     store, version, revision = rows[0]
-    if version != FORMAT or revision != tables.REVISION:
+    if version != FORMAT or revision not in tables.REVISIONS:
         raise FormatError(
             f"the store is in format {version}, revision {revision}, and this release reads format "
             f"{FORMAT}, revision {tables.REVISION}: upgrade Cenotaph"
@@ -68,19 +72,40 @@ def identify(database: Database) -> bytes:
     return bytes(store)
 
 
-def create(database: Database, store: bytes | None = None) -> bytes:
-    """Run the migrations on an empty database, all or none, and return the store's id."""
+def _migrate(connection: Connection) -> None:
     from alembic import command
     from alembic.config import Config
 
-    store = store or os.urandom(16)
-    config = Config()
+    config = Config(attributes={"connection": connection})
     config.set_main_option("script_location", "cenotaph.storage:migrations")
-    with database.translating(), database.engine().begin() as connection:
-        config.attributes["connection"] = connection
+    with _migrating:
         command.upgrade(config, "head")
+
+
+def create(database: Database, store: bytes | None = None) -> bytes:
+    """Run the migrations on an empty database, all or none, and return the store's id."""
+    store = store or os.urandom(16)
+    with database.translating(), database.engine().begin() as connection:
+        _migrate(connection)
         connection.execute(tables.store.insert().values(id=store, format=FORMAT))
     return store
+
+
+def upgrade(database: Database) -> bool:
+    """Run the migrations that a store lacks, all or none, and say whether it lacked any."""
+    if database.read((_identity,))[0][2] == tables.REVISION:
+        return False
+    try:
+        with database.translating(), database.engine().begin() as connection:
+            # The row's lock makes processes that start together take turns.
+            connection.execute(tables.store.update().values(format=FORMAT))
+            _migrate(connection)
+    except AccessDeniedError:
+        raise AccessDeniedError(
+            "the store's tables are those of an earlier release, and this account may not change them: "
+            "run `cenotaph upgrade` once, as their owner"
+        ) from None
+    return True
 
 
 def tenants(database: Database) -> dict[str, int]:

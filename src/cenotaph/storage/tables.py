@@ -4,9 +4,15 @@ from typing import Any
 
 from sqlalchemy import BigInteger, Column, Index, Integer, LargeBinary, MetaData, Table, Text
 
-REVISION = "0001"
+REVISIONS = ("0001", "0002")
+"""A store of any of them can be read. It is brought to the last before anything is written."""
+
+REVISION = REVISIONS[-1]
 
 metadata = MetaData()
+
+scratch = MetaData()
+"""What no backup holds, and only a writer needs."""
 
 
 def _tenant() -> Column[int]:
@@ -122,4 +128,13 @@ checkpoints = Table(
     Column("size", BigInteger, primary_key=True, autoincrement=False),
     *_required(note=Text),
     Column("timestamp", LargeBinary),
+)
+
+spent = Table(
+    "spent",
+    scratch,
+    Column("id", LargeBinary, primary_key=True),
+    _tenant(),
+    *_required(expires=BigInteger),
+    sqlite_with_rowid=False,
 )

@@ -1,0 +1,90 @@
+"""What the log says about actors: their standing, their credentials, and which of them may be one person."""
+
+from collections.abc import Collection, Iterable
+from typing import NamedTuple
+
+from cenotaph.governance.journal import Entry, Journal
+from cenotaph.governance.questions import Actor, folded
+from cenotaph.proofs.control import Credential, Registration, Withdrawal
+from cenotaph.proofs.fold import Topic
+from cenotaph.storage.records import END
+
+
+class Papers(NamedTuple):
+    registration: Registration | None
+    tokens: list[tuple[Credential, int]]
+    """Each with the time at which it ends: its expiry, or its revocation."""
+    login: Entry[Credential] | None
+    """What their identity provider last said."""
+
+    def live(self, time: int) -> list[Credential]:
+        found = [token for token, end in self.tokens if time < end]
+        return [*found, self.login.body] if self.login and time < self.login.body.expires else found
+
+
+_NONE = Papers(None, [], None)
+
+
+def papers(journal: Journal, number: int) -> Papers:
+    """Worked out once for each change to them."""
+    topic, memo = Topic.ACTOR.of(number), journal.view.memo
+    if not number or (latest := journal.latest(topic, number)) is None:
+        return _NONE
+    if (Papers, latest.record.id) not in memo:
+        registration, tokens, login = None, [], None
+        revoked: dict[bytes, int] = {}
+        for entry in journal.backwards(topic, number):
+            match body := entry.body:
+                case Registration():
+                    registration = registration or body
+                case Withdrawal():
+                    revoked[body.digest] = entry.record.time
+                case Credential(digest=b""):
+                    login = login or entry
+                case Credential():
+                    tokens.append((body, min(body.expires, revoked.get(body.digest, END))))
+        memo[Papers, latest.record.id] = Papers(registration, tokens, login)
+    found: Papers = memo[Papers, latest.record.id]
+    return found
+
+
+def actor(journal: Journal, number: int, name: str, time: int) -> Actor:
+    """They have the roles of their registration and of their live credentials, and are an agent if any says so."""
+    held = papers(journal, number)
+    sources: list[Registration | Credential] = [*filter(None, [held.registration]), *held.live(time)]
+    if not sources:
+        return Actor(name)
+    return Actor(
+        name,
+        "agent" if any(each.actor_kind == "agent" for each in sources) else "person",
+        held.registration.trust if held.registration else 0,
+        tuple(sorted({role for each in sources for role in each.roles})),
+    )
+
+
+def aliases(journal: Journal, subjects: Iterable[int]) -> set[int]:
+    """These subjects, and all that are linked to them as of the journal's position."""
+    found = set(subjects)
+    waiting = list(found)
+    while waiting:
+        subject = waiting.pop()
+        links = {link.subjects: link.active for _, link in journal.all(Topic.LINKS_OF.of(subject), subject)}
+        waiting += (more := {other for pair, active in links.items() if active for other in pair} - found)
+        found |= more
+    return found
+
+
+def behind(journal: Journal, numbers: Collection[int], since: int) -> set[int]:
+    """These actors, and whoever could have acted as one of them at any time from `since` on."""
+    tokens = (token for number in numbers for token, end in papers(journal, number).tokens if end >= since)
+    return {*numbers, *(sponsor for token in tokens for sponsor in token.sponsors)}
+
+
+def overlap(journal: Journal, ours: Iterable[int], theirs: Iterable[int]) -> bool:
+    """Whether anyone is among both. `Olga` and `olga` are two subjects, and are not believed to be two people."""
+
+    def marks(numbers: Iterable[int]) -> set[int | str]:
+        people = aliases(journal, numbers)
+        return {*people, *(folded(name) for name in map(journal.name, people) if isinstance(name, str))}
+
+    return not marks(ours).isdisjoint(marks(theirs))

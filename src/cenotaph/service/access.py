@@ -1,0 +1,76 @@
+"""The dependency by which each route declares who may use it."""
+
+import hmac
+from typing import Any
+from urllib.parse import urlsplit
+
+from fastapi import Depends, Request
+from starlette.concurrency import run_in_threadpool
+
+from cenotaph.errors import AuthenticationError, ForbiddenError
+from cenotaph.governance.declarations import PERMISSIONS
+from cenotaph.log import names
+from cenotaph.service import sessions
+from cenotaph.service.callers import Caller
+from cenotaph.service.replica import Replica
+
+__all__ = ["CONSOLE", "PUBLIC", "Caller", "Needs", "identify", "needs", "require_same_site"]
+
+CONSOLE = "/console"
+_SAFE = ("GET", "HEAD")
+
+
+async def identify(request: Request) -> Caller:
+    """Authenticate, once for each request, and count it against the tenant's rate."""
+    if (caller := request.scope.get("caller")) is None:
+        replica = Replica.of(request)
+        scheme, _, token = request.headers.get("authorization", "").partition(" ")
+        if scheme.lower() == "bearer" and token.strip():
+            caller = await run_in_threadpool(Caller.with_token, replica, token.strip())
+        elif request.scope["path"].startswith(CONSOLE) and (cookie := request.cookies.get(sessions.COOKIE)):
+            caller = await run_in_threadpool(Caller.with_cookie, replica, cookie)
+        else:
+            raise AuthenticationError("send a token, as `Authorization: Bearer <token>`")
+        request.scope["caller"] = caller
+        caller.served.allowance.take()
+    assert isinstance(caller, Caller)
+    return caller
+
+
+def require_same_site(request: Request) -> None:
+    """Browsers say where a request comes from. What is no browser has no cookie that another site could ride on."""
+    site, origin = request.headers.get("sec-fetch-site"), request.headers.get("origin")
+    own = (request.headers.get("host"), urlsplit(Replica.of(request).settings.url or "").netloc)
+    if site not in ("same-origin", "none") if site else origin and origin.partition("://")[2] not in filter(None, own):
+        raise ForbiddenError("the request came from another site")
+
+
+class Needs:
+    def __init__(self, permissions: tuple[str, ...]) -> None:
+        assert set(permissions) <= set(PERMISSIONS), permissions
+        self.permissions = permissions
+
+    async def __call__(self, request: Request) -> Caller:
+        caller = await identify(request)
+        if request.path_params.get("tenant", caller.tenant) != caller.tenant:
+            raise ForbiddenError("the token is for another tenant")
+        caller.permissions = self.permissions
+        caller.require(*self.permissions)
+        if caller.csrf and request.method not in _SAFE:
+            require_same_site(request)
+            given = request.headers.get("x-csrf-token") or (await request.form()).get("csrf")
+            if not (isinstance(given, str) and hmac.compare_digest(names.to_bytes(given), caller.csrf.encode())):
+                raise ForbiddenError("the form is not from this session: open the page again")
+        return caller
+
+
+def needs(*permissions: str) -> Any:
+    """Any one of these permissions. With none, anyone who is signed in."""
+    return Depends(Needs(permissions))
+
+
+async def _public() -> None:
+    """It marks a route as meant to need no token."""
+
+
+PUBLIC = Depends(_public)

@@ -1,0 +1,51 @@
+"""The service as an ASGI application."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, closing
+from functools import cache
+from importlib.metadata import version
+from pathlib import Path
+
+from fastapi import FastAPI, Request
+from fastapi.exceptions import RequestValidationError
+from starlette.exceptions import HTTPException
+from starlette.responses import Response
+
+from cenotaph.errors import CenotaphError
+from cenotaph.home import Home
+from cenotaph.service import api, console, description, otlp, probes, signin
+from cenotaph.service.chores import Chores
+from cenotaph.service.edge import Edge
+from cenotaph.service.problems import Problem
+from cenotaph.service.replica import Replica
+from cenotaph.service.telemetry import Metrics
+
+
+def create_app(home: str | Path | Home = ".cenotaph") -> FastAPI:
+    """Raises: InputError: The settings are wrong."""
+    replica, metrics = Replica(home if isinstance(home, Home) else Home.open(home)), Metrics()
+    chores = Chores(replica, metrics)
+
+    @asynccontextmanager
+    async def lifespan(_: FastAPI) -> AsyncIterator[None]:
+        with closing(replica):
+            chores.start()
+            yield
+            chores.stop()
+
+    # FastAPI's own pages of documentation load their scripts from a CDN.
+    app = FastAPI(title="Cenotaph", version=version("cenotaph"), lifespan=lifespan, docs_url=None, redoc_url=None)
+    app.state.replica, app.state.metrics, app.state.chores = replica, metrics, chores
+    for module in (api, otlp, probes, signin, console):
+        app.include_router(module.router)
+    app.openapi = cache(lambda: description.describe(app))  # type: ignore[method-assign]
+    fields = cache(lambda: description.field_names(app.openapi()))
+
+    async def refuse(request: Request, error: Exception) -> Response:
+        request.scope["error"] = error.error if isinstance(error, Problem) else error
+        return Problem.of(error, fields() if isinstance(error, RequestValidationError) else ()).response()
+
+    for kind in (CenotaphError, HTTPException, RequestValidationError):
+        app.add_exception_handler(kind, refuse)
+    app.add_middleware(Edge, metrics=metrics)
+    return app

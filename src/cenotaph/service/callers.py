@@ -1,0 +1,99 @@
+"""Who is calling: from an API token, an identity provider's token, or a console session."""
+
+import time
+from collections.abc import Callable, Iterable
+from functools import partial
+from typing import NamedTuple
+from uuid import UUID
+
+from cenotaph.errors import AuthenticationError, ForbiddenError, NotFoundError, RestoredError, UnavailableError
+from cenotaph.governance import credentials, deciding
+from cenotaph.governance.credentials import Holder
+from cenotaph.service import sessions
+from cenotaph.service.oidc import Claims
+from cenotaph.service.replica import Replica, Served
+
+
+class _Shown(NamedTuple):
+    holder: Holder
+    session: str = ""
+
+
+class Caller:
+    """Its methods block, but for `may` and `require`."""
+
+    def __init__(self, replica: Replica, tenant: str, find: Callable[[Served], _Shown]) -> None:
+        try:
+            self.served = replica.served(tenant)
+            self.holder, self.csrf = find(self.served)
+        except NotFoundError:
+            raise AuthenticationError(credentials.UNKNOWN) from None
+        except RestoredError as error:
+            replica.went_back(tenant, error)
+            raise RestoredError("the tenant's store was restored, and serves nothing until it is reconciled") from None
+        self._stopping, self._find = replica.stopping, find
+        self.tenant, self.store, self.limits = tenant, self.served.store, self.served.limits
+        actor = self.holder.actor
+        self.actor, self.kind, self.roles = actor.name, actor.kind, actor.roles
+        self.permissions: tuple[str, ...] = ()
+        """What the route needs: any one of them."""
+
+    @classmethod
+    def with_token(cls, replica: Replica, token: str) -> "Caller":
+        if token.startswith(credentials.PREFIX):
+            digest = credentials.digest_of(token)
+            return cls(replica, credentials.tenant_of(token), lambda served: _Shown(served.tokens.holder(digest)))
+        if (provider := replica.provider) is None:
+            raise AuthenticationError(credentials.UNKNOWN)
+        return cls.with_claims(replica, provider.bearer(token))
+
+    @classmethod
+    def with_claims(cls, replica: Replica, claims: Claims) -> "Caller":
+        return cls(replica, claims.tenant, partial(_admitted, claims))
+
+    @classmethod
+    def with_cookie(cls, replica: Replica, cookie: str) -> "Caller":
+        return cls(replica, sessions.tenant_of(cookie), partial(_in_session, cookie))
+
+    def may(self, permission: str) -> bool:
+        return self.holder.answer(permission).verdict == "allow"
+
+    def require(self, *permissions: str) -> None:
+        """Raises: ForbiddenError: The policies allow none of these."""
+        policies = self.holder.policies
+        policies.require_service()
+        if permissions and not any(map(self.may, permissions)):
+            answer, wanted = self.holder.answer(permissions[0]), " or ".join(permissions)
+            raise ForbiddenError(
+                f"this needs the permission {wanted}, and the token's roles are: {', '.join(self.roles)}. "
+                + deciding.in_words(policies, answer.cause, answer.policies)
+            )
+
+    def confirm(self) -> None:
+        """For a long response: raise unless the caller would still be let in, and the replica goes on."""
+        if self._stopping.is_set():
+            raise UnavailableError("this replica is stopping: try again")
+        self.holder = self._find(self.served).holder
+        self.require(*self.permissions)
+
+    def record_read(self, what: str, positions: Iterable[int] = ()) -> None:
+        """Call it before showing personal data. Agents read all the time, and only people's reads are recorded."""
+        if self.holder.credential.actor_kind == "person":
+            self.served.tokens.record_read(self.actor, what, positions)
+
+    def once(self, form: UUID) -> bool:
+        """True only the first time that any replica is asked about this id."""
+        return self.served.spent.spend(form.bytes, sessions.SECONDS)
+
+
+def _admitted(claims: Claims, served: Served) -> _Shown:
+    if time.time() > claims.expires:
+        raise AuthenticationError("the token has expired")
+    return _Shown(served.tokens.admit(claims.name, claims.kind, claims.roles))
+
+
+def _in_session(cookie: str, served: Served) -> _Shown:
+    session = sessions.resume(served.store.wiring().log, cookie)
+    if served.spent.has(session.id.encode()):
+        raise AuthenticationError(sessions.OVER)
+    return _Shown(served.tokens.holder(session.digest, session.subject), session.id)

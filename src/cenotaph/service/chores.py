@@ -1,0 +1,122 @@
+"""Background work. Every replica offers to do it, and for each tenant and period one of them does."""
+
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from typing import NamedTuple
+
+from cenotaph.errors import DeniedError
+from cenotaph.governance.notices import LONGEST_DELIVERY
+from cenotaph.proofs.control import Notice
+from cenotaph.service import telemetry
+from cenotaph.service.replica import Replica, Served
+from cenotaph.service.telemetry import Metrics, logger
+from cenotaph.storage.spent import Spent
+from cenotaph.store import Store
+
+_LONGEST_PAUSE_SECONDS = 15
+_LONGEST_STOP_SECONDS = 5
+
+
+class Job(NamedTuple):
+    name: str
+    seconds: float
+    work: Callable[[Store], object]
+
+
+def _finish_erasures(store: Store) -> None:
+    """And whatever else was approved, and interrupted before it was carried out."""
+    governance = store.governance
+    store.finish_erasures()
+    for case, status in store.wiring().gate.unfinished():
+        if status == "approved":
+            governance.wait(case.position, 0)
+
+
+def _send_notices(store: Store) -> None:
+    """Whoever records an erasure makes the first try, which may still be under way."""
+    last = store.wiring().log.records.last(type=Notice.kind)
+    if last and time.time_ns() // 1000 > last.time + LONGEST_DELIVERY:
+        store.privacy.recipients.notify()
+
+
+def _apply_retention(store: Store) -> None:
+    if store.privacy.retention.rules() and (done := store.privacy.retention.apply(actor=None)).status == "denied":
+        raise DeniedError("the policies do not let the service apply the retention rules", done.intent)
+
+
+def _expire(store: Store) -> None:
+    store.wiring().gate.expire()
+    Spent(store.wiring().log.records).sweep()
+
+
+class Chores:
+    def __init__(self, replica: Replica, metrics: Metrics) -> None:
+        self._replica, self._metrics = replica, metrics
+        often = replica.home.settings.checkpoint_seconds
+        # Each lane has a thread, so that a long scan or a dead webhook holds no checkpoint up.
+        self.lanes = {
+            "checkpoints": [Job("checkpoint", often, Store.checkpoint)],
+            "removals": [
+                Job("erasures", often, _finish_erasures),
+                Job("expiry", 5 * often, _expire),
+                Job("retention", replica.settings.retention_seconds, _apply_retention),
+            ],
+            "deliveries": [
+                Job("webhook", often, lambda store: store.wiring().gate.remind()),
+                Job("notices", 5 * often, _send_notices),
+            ],
+        }
+        self._threads = [threading.Thread(target=self._keep, args=[lane], daemon=True) for lane in self.lanes]
+
+    def start(self) -> None:
+        for thread in self._threads:
+            thread.start()
+
+    def stop(self) -> None:
+        """Every job can be cut off at any point, and is then done again by whoever comes next."""
+        self._replica.stopping.set()
+        deadline = time.monotonic() + _LONGEST_STOP_SECONDS
+        for thread in self._threads:
+            thread.join(max(0, deadline - time.monotonic()))
+
+    def _keep(self, lane: str) -> None:
+        pause = min(_LONGEST_PAUSE_SECONDS, *(job.seconds for job in self.lanes[lane]))
+        while not self._replica.stopping.wait(pause):
+            with self._logging("round", None):
+                self.round(lane, time.time())
+
+    def round(self, lane: str, now: float) -> None:
+        open_erasures = 0
+        for tenant in self._replica.tenants():
+            if self._replica.stopping.is_set():
+                return
+            with self._logging("round", tenant):
+                served = self._replica.served(tenant)
+                self._take_turn(served, lane, now)
+                open_erasures += len(served.store.wiring().log.state().pending_removals()) if lane == "removals" else 0
+        if lane == "removals":
+            self._metrics.open_erasures.set(open_erasures)
+
+    def _take_turn(self, served: Served, lane: str, now: float) -> None:
+        """The lock dies with its holder, and a period is marked only once its job has ended."""
+        periods = {job: f"{job.name} {now // job.seconds:.0f}".encode() for job in self.lanes[lane]}
+        if all(map(served.spent.has, periods.values())):
+            return
+        records = served.store.wiring().log.records
+        with closing(records.database.watch(records.tenant)) as watch:
+            for job, period in periods.items() if watch.claim(f"${lane}") else ():
+                if not (served.spent.has(period) or self._replica.stopping.is_set()):
+                    with self._logging(job.name, served.store.tenant):
+                        job.work(served.store)
+                        served.spent.spend(period, 2 * job.seconds)
+                        self._metrics.chores.labels(job.name, "done").inc()
+
+    @contextmanager
+    def _logging(self, job: str, tenant: str | None) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:  # noqa: BLE001 (One tenant's fault must not end the work for all.)
+            self._metrics.chores.labels(job, "failed").inc()
+            logger.error("a job failed", extra={"fields": {"job": job, "tenant": tenant, **telemetry.about(error)}})

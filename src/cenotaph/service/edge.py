@@ -1,0 +1,94 @@
+"""What every request passes through: limits on its body, a last catch for errors, a metric and a line in the log."""
+
+import logging
+import secrets
+import time
+from http import HTTPMethod
+
+from starlette.requests import Request
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from cenotaph.errors import CenotaphError
+from cenotaph.service import access, limits, telemetry
+from cenotaph.service.problems import Problem
+from cenotaph.service.settings import Limits
+from cenotaph.service.telemetry import Metrics, logger
+
+_HEADERS = {b"cache-control": b"no-store", b"x-content-type-options": b"nosniff"}
+_SIGN_IN = Limits(body_bytes=16_384)
+_PROBES = ("/healthz", "/readyz", "/metrics")
+
+
+def _bounded(scope: Scope, receive: Receive) -> Receive:
+    """FastAPI reads a body before it runs dependencies, so the caller is found here, before the first byte."""
+    request, chunks, size = Request(scope), list[bytes](), 0
+
+    async def read() -> Message:
+        nonlocal size
+        # The console has forms, for signing in and out, that belong to no tenant.
+        public = scope["path"].startswith(access.CONSOLE) and "tenant" not in request.path_params
+        allowed = _SIGN_IN if public else (await access.identify(request)).limits
+        limits.check_size(int(request.headers.get("content-length", 0)), allowed.body_bytes)
+        message = await receive()
+        body = message.get("body", b"")
+        limits.check_size(size := size + len(body), allowed.body_bytes)
+        kind, coding = request.headers.get("content-type", "json"), request.headers.get("content-encoding", "identity")
+        if "json" in kind.lower() and coding == "identity":
+            chunks.append(body)
+            if not message.get("more_body"):
+                limits.check_depth(b"".join(chunks), allowed.depth)
+                chunks.clear()
+        return message
+
+    async def bounded() -> Message:
+        try:
+            return await read()
+        except CenotaphError as error:
+            raise Problem.of(error) from None
+
+    return bounded
+
+
+class Edge:
+    def __init__(self, app: ASGIApp, metrics: Metrics) -> None:
+        self._app, self._metrics = app, metrics
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            await self._app(scope, receive, send)
+            return
+        start, request, status, seconds = time.perf_counter(), secrets.token_hex(8), 0, 0.0
+
+        async def answer(message: Message) -> None:
+            nonlocal status, seconds
+            if message["type"] == "http.response.start":
+                status, seconds, own = message["status"], time.perf_counter() - start, message.get("headers", [])
+                given = {name for name, _ in own}
+                usual = [header for header in _HEADERS.items() if header[0] not in given]
+                message["headers"] = [*own, *usual, (b"x-request-id", request.encode())]
+            await send(message)
+
+        self._metrics.open.inc()
+        try:
+            await self._app(scope, _bounded(scope, receive), answer)
+        except Exception as error:  # noqa: BLE001 (The server would log its text.)
+            scope["error"] = error
+            if not status:
+                await Problem.of(error).response()(scope, receive, answer)
+        finally:
+            self._metrics.open.dec()
+            self._record(scope, request, status, seconds)
+
+    def _record(self, scope: Scope, request: str, status: int, seconds: float) -> None:
+        route = getattr(scope.get("route"), "path", "unknown")
+        method = scope["method"] if scope["method"] in HTTPMethod.__members__ else "other"
+        self._metrics.requests.labels(method, route, status).inc()
+        self._metrics.seconds.labels(route).observe(seconds)
+        level = logging.ERROR if status >= 500 else logging.DEBUG if route in _PROBES else logging.INFO
+        if logger.isEnabledFor(level):
+            fields = {"id": request, "method": method, "route": route, "status": status, "ms": round(seconds * 1000, 1)}
+            if caller := scope.get("caller"):
+                fields |= {"tenant": caller.tenant, "actor": caller.holder.credential.subject}
+            if error := scope.get("error"):
+                fields |= telemetry.about(error)
+            logger.log(level, "request", extra={"fields": fields})

@@ -1,0 +1,41 @@
+"""What one tenant may ask of a replica."""
+
+import time
+from itertools import accumulate
+
+from cenotaph.errors import InputError, RateLimitedError, TooLargeError
+from cenotaph.service.problems import Problem
+from cenotaph.service.settings import Limits
+
+_CONTENT = bytes(set(range(256)) - set(b'"[]{}'))
+_STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
+
+
+def check_size(size: int, limit: int) -> None:
+    if size > limit:
+        raise TooLargeError(f"the request is over this tenant's limit of {limit:,} bytes")
+
+
+def check_depth(raw: bytes, limit: int) -> None:
+    """Refuse JSON that is nested too deep, before a parser recurses into it."""
+    if raw.count(b"[") + raw.count(b"{") <= limit:
+        return
+    marks = raw.replace(b"\\\\", b"").replace(b'\\"', b"").translate(_STEPS, _CONTENT).replace(b'""', b"")
+    steps = memoryview(b"".join(marks.split(b'"')[::2])).cast("b")
+    if any(map(limit.__lt__, accumulate(steps))):
+        raise InputError(f"the request is nested deeper than this tenant's limit of {limit}")
+
+
+class Allowance:
+    """A token bucket. Only the event loop uses it, so it needs no lock."""
+
+    def __init__(self, limits: Limits) -> None:
+        self._limits, self._left, self._at = limits, float(limits.burst), time.monotonic()
+
+    def take(self) -> None:
+        limits, now = self._limits, time.monotonic()
+        self._left, self._at = min(limits.burst, self._left + (now - self._at) * limits.rate), now
+        if self._left < 1:
+            error = RateLimitedError(f"the tenant is over its limit of {limits.rate:g} requests a second")
+            raise Problem(error, headers={"Retry-After": str(int((1 - self._left) / limits.rate) + 1)})
+        self._left -= 1

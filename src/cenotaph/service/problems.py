@@ -1,0 +1,107 @@
+"""Errors as RFC 9457 problem documents. None repeats anything that the caller sent."""
+
+from collections.abc import Collection, Mapping
+from http import HTTPStatus
+from typing import Any
+from uuid import UUID
+
+from fastapi.exceptions import RequestValidationError
+from pydantic import BaseModel, Field
+from starlette.exceptions import HTTPException
+from starlette.responses import Response
+
+from cenotaph import errors
+from cenotaph.errors import CenotaphError
+
+MEDIA_TYPE = "application/problem+json"
+
+_STATUS: dict[type, int] = {
+    errors.AuthenticationError: 401,
+    errors.ForbiddenError: 403,
+    errors.DeniedError: 403,
+    errors.NotFoundError: 404,
+    errors.ConflictError: 409,
+    errors.VerificationError: 409,
+    errors.SubjectErasedError: 410,
+    errors.TooLargeError: 413,
+    errors.InputError: 422,
+    errors.SchemaError: 422,
+    errors.RateLimitedError: 429,
+    errors.CorruptError: 500,
+    errors.UnavailableError: 503,
+    errors.RestoredError: 503,
+    CenotaphError: 500,
+}
+_HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "1"}, 503: {"Retry-After": "1"}}
+
+# The library's own messages name hosts and mounts, which are the operator's business.
+_OUTAGES: dict[type, str] = {
+    errors.DatabaseUnavailableError: "the service's database is unavailable: try again",
+    errors.KeyServiceUnavailableError: "the service's key store is unavailable: try again",
+}
+_REFUSED = "the database or the key store refuses the service's own credentials: tell its operator"
+_LIMITS = {"gt", "ge", "lt", "le", "min_length", "max_length", "actual_length", "field_type", "expected", "pattern"}
+_FAULTS_SHOWN = 5
+
+
+class Document(BaseModel):
+    """An RFC 9457 problem."""
+
+    type: str
+    title: str
+    status: int
+    detail: str
+    error: str = Field(description="The name of the class in `cenotaph.errors`.")
+    expected: int | None = None
+    actual: int | None = None
+    why: str | None = None
+    intent: UUID | None = None
+    cause: str | None = None
+    position: int | None = None
+
+
+class Problem(HTTPException):
+    """FastAPI lets only its own kind of exception out of reading a body."""
+
+    def __init__(self, error: CenotaphError, status: int | None = None, headers: Mapping[str, str] = {}) -> None:
+        status = status or next(_STATUS[kind] for kind in type(error).__mro__ if kind in _STATUS)
+        super().__init__(status, _OUTAGES.get(type(error), str(error)), _HEADERS.get(status, {}) | dict(headers))
+        self.error, self.title = error, HTTPStatus(status).phrase
+
+    @classmethod
+    def of(cls, error: Exception, fields: Collection[str] = ()) -> "Problem":
+        """`fields` are the names that a request's faults may be reported under."""
+        match error:
+            case Problem():
+                return error
+            case RequestValidationError():
+                faults = [_fault(each, fields) for each in error.errors()[:_FAULTS_SHOWN]]
+                return cls(errors.InputError("; ".join(faults)))
+            case HTTPException():
+                kind = errors.NotFoundError if error.status_code == 404 else errors.InputError
+                return cls(kind(HTTPStatus(error.status_code).description), error.status_code, error.headers or {})
+            case CenotaphError() if type(error) is errors.AccessDeniedError:
+                return cls(errors.UnavailableError(_REFUSED))
+            case CenotaphError():
+                return cls(error)
+        return cls(CenotaphError("the service met a fault of its own, which is in its log"))
+
+    def response(self) -> Response:
+        name = next(kind.__name__ for kind in type(self.error).__mro__ if kind.__module__ == errors.__name__)
+        document = Document(
+            type=f"urn:cenotaph:error:{name}",
+            title=self.title,
+            status=self.status_code,
+            detail=self.detail,
+            error=name,
+            **vars(self.error),
+        )
+        body = document.model_dump_json(exclude_none=True)
+        return Response(body, self.status_code, self.headers, MEDIA_TYPE)
+
+
+def _fault(fault: dict[str, Any], fields: Collection[str]) -> str:
+    """A mapping's keys are the caller's text, and so is whatever some of pydantic's messages quote."""
+    where, *steps = fault["loc"]
+    path = ".".join([where, *(str(step) if isinstance(step, int) or step in fields else "*" for step in steps)])
+    return f"{path}: {fault['msg'] if set(fault.get('ctx', ())) <= _LIMITS else fault['type'].replace('_', ' ')}"
