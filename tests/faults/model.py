@@ -10,6 +10,7 @@ class Life:
     """An identifier, from its first use or readmission to its erasure."""
 
     name: str
+    number: int = 0
     neighbours: set = field(default_factory=set)
     restricted: bool = False
     forgotten: bool = False

@@ -1,7 +1,4 @@
-import os
-
-SOAK = os.environ.get("CENOTAPH_SOAK") == "1"
-"""Read on import, since the fixtures clear every variable of Cenotaph's."""
+from tests.inputs import SOAK
 
 
 def times(quick, soak):

@@ -1,7 +1,11 @@
 """The compliance desk's features, in any order, against a simple model."""
 
+import io
 import itertools
 import json
+import sys
+from collections import Counter
+from contextlib import closing
 
 import pytest
 from hypothesis import HealthCheck, Phase, settings
@@ -32,9 +36,11 @@ from cenotaph import (
 )
 from cenotaph.privacy import mentions, people
 from cenotaph.privacy.masking import Masker
-from tests.faults.model import Entry, Hold, Model, Part
-from tests.faults.scale import SOAK, times
-from tests.privacy.desk import DAY, WHY
+from tests.faults.model import Entry, Hold, Life, Model, Part
+from tests.faults.scale import times
+from tests.inputs import SOAK
+from tests.privacy.desk import DAY, WHY, unzipped
+from tests.stores import Site
 
 NAMES, STREAMS, WORDS = ("marta", "tomas", "noemie"), ("room-one", "room-two"), ("Velde", "Brugge")
 names, streams, words = map(st.sampled_from, (NAMES, STREAMS, WORDS))
@@ -84,9 +90,10 @@ class Transcript(Fold[list]):
 class Desk(RuleBasedStateMachine):
     """Two stores take turns, as two processes would, each with its own caches."""
 
-    def __init__(self, site, tenant, later):
+    def __init__(self, site, tenant, later, tally):
         super().__init__()
-        self.site, self.tenant, self.later = site, tenant, later
+        self.site, self.tenant, self.later, self.tally = site, tenant, later, tally
+        self.backup = None
         self.store, self.other = (Store.open(site.home, tenant=tenant) for _ in range(2))
         self.store.add_tenant()
         self.model, self.checkpoint, self.written = Model(), self.store.checkpoint(), []
@@ -94,6 +101,22 @@ class Desk(RuleBasedStateMachine):
     def teardown(self):
         self.store.close()
         self.other.close()
+        if self.backup and sys.exception() is None:
+            self.no_restore_undoes_a_removal()
+
+    def no_restore_undoes_a_removal(self):
+        Store.restore(self.site.home, **self.backup)
+        with Store.open(self.site.home, tenant=self.tenant) as self.other:
+            self.tally["erasures applied again"] += self.other.reconcile().erasures
+            assert self.found(self.written) <= self.model.words()
+            assert self.other.verify(deep=True).complete
+
+    def found(self, texts):
+        """Those of the texts that some record holds, whether it is an event or not, restricted or not."""
+        log = self.other.wiring().log
+        hits = mentions.search(log, Masker(texts), None, log.records.size(), None) if texts else ()
+        excerpts = json.dumps([hit.excerpts for hit in hits])
+        return {text for text in texts if text in excerpts}
 
     def text(self, word):
         self.written.append(f"token{len(self.written)}x")
@@ -142,10 +165,22 @@ class Desk(RuleBasedStateMachine):
         parts = [(f"guests.{at}.text", [guest.name], guest.text) for at, guest in enumerate(guests)]
         self.add(stream, NewEvent.of(Met(guests=guests), subject=None, purpose=purpose), parts)
 
-    @rule(name=names, purpose=st.none() | purposes)
+    @rule(about=st.lists(names, min_size=1, max_size=2, unique=True), purpose=purposes, word=words)
+    def append_to_a_stream_named_after_them(self, about, purpose, word):
+        life = self.model.lives.get(about[0])
+        self.append(f"with {about[0]} {life.number if life else 0}", about, purpose, word)
+
+    @rule(name=names, purpose=purposes)
+    def forget_a_purpose(self, name, purpose):
+        self.forget(name, purpose)
+
+    @rule(name=names, purpose=st.none())
     def forget(self, name, purpose):
         life = self.known(name)
-        status = self.store.forget(name, purposes=[purpose] if purpose else (), **WHY).status
+        status = self.store.forget(
+            name, purposes=[purpose] if purpose else (), reason=f"{name} asked", actor="olga"
+        ).status
+        self.tally[f"forget {status}"] += 1
         if not life:
             assert status == ("already_erased" if name in self.model.lives else "unknown_subject")
         elif self.model.forget(name, purpose):
@@ -162,8 +197,8 @@ class Desk(RuleBasedStateMachine):
                 self.store.readmit(life.name, **WHY)
         else:
             self.store.readmit(life.name, **WHY)
-            del self.model.lives[life.name]
-            self.model.life(life.name)
+            self.model.lives[life.name] = Life(life.name, life.number + 1)
+            self.tally["readmissions"] += 1
 
     @rule(
         on=st.one_of(
@@ -247,6 +282,22 @@ class Desk(RuleBasedStateMachine):
         self.model.expire()
         self.nobody_lingers()
 
+    @rule(name=names)
+    def export(self, name):
+        if life := self.known(name):
+            self.store.privacy.export(name, file := io.BytesIO(), actor="olga")
+            given = unzipped(file)[1]["data.json"]
+            theirs = [part.text for _, part in self.model.standing() if part.owners and life.person() >= {*part.owners}]
+            assert {word for word in self.written if word in given} == {text.split()[0] for text in theirs}
+
+    @precondition(lambda self: not (self.site.url or self.backup))
+    @rule(keys=st.booleans())
+    def back_up(self, keys):
+        self.backup = {what: self.site.folder / what / "copy" for what in ("log", "keys")[: 1 + keys]}
+        for file in self.backup.values():
+            file.parent.mkdir()
+        self.store.backup(**self.backup)
+
     @rule(afresh=st.booleans())
     def reopen(self, afresh):
         self.store, self.other = self.other, self.store
@@ -274,12 +325,10 @@ class Desk(RuleBasedStateMachine):
     @invariant()
     def what_was_removed_is_in_no_record(self):
         """P3, for control records too. What is kept can be found, even while it is restricted."""
-        if self.written:
-            log = self.other.wiring().log
-            hits = mentions.search(log, Masker(self.written), None, log.records.size(), None)
-            found = json.dumps([hit.excerpts for hit in hits])
-            standing = {word for _, part in self.model.standing() for word in part.text.split()}
-            assert standing & {*self.written} <= {word for word in self.written if word in found} <= self.model.words()
+        gone = [name for name, life in self.model.lives.items() if life.forgotten and not self.known(name)]
+        standing = {part.text.split()[0] for _, part in self.model.standing()}
+        assert standing <= self.found([*self.written, *gone]) <= self.model.words()
+        self.tally["steps"] += 1
 
     @invariant()
     def the_evidence_holds(self):
@@ -298,12 +347,22 @@ def choose(among, pick):
 
 @pytest.mark.timeout(times(120, 3600))
 def test_the_promises_hold_after_any_sequence_of_operations(site, later):
+    numbers, tally = itertools.count(), Counter()
     site.create()
-    tenants = (f"run{number}" for number in itertools.count())
+
+    def begin():
+        """A restore takes all tenants back, so on SQLite each run has a store of its own."""
+        tenant = f"run{next(numbers)}"
+        if site.url:
+            return Desk(site, tenant, later, tally)
+        with closing(Site(site.home / "runs" / tenant)) as own:
+            own.create(tenant=tenant)
+        return Desk(own, tenant, later, tally)
+
     run_state_machine_as_test(
-        lambda: Desk(site, next(tenants), later),
+        begin,
         settings=settings(
-            max_examples=times(2, 40) if site.url else times(8, 200),
+            max_examples=times(2, 40) if site.url else times(8, 100),
             stateful_step_count=times(20, 40),
             derandomize=not SOAK,
             database=None,
@@ -312,6 +371,7 @@ def test_the_promises_hold_after_any_sequence_of_operations(site, later):
             suppress_health_check=list(HealthCheck),
         ),
     )
+    print(dict(tally))
     raw = site.raw_bytes()  # P2
     assert not [
         text

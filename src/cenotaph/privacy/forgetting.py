@@ -162,8 +162,8 @@ class Eraser:
 
     def _tidy(self, subjects: Iterable[int]) -> None:
         """Remove what refused requests left. `subjects` are those whose readmission was asked for."""
-        made = [self._gate.run(work) for work in (leftovers.discard_texts, *(partial(_turn_away, n) for n in subjects))]
-        if any(made):
+        made = [self._gate.run(partial(_turn_away, subject)) for subject in subjects]
+        if self._gate.run(leftovers.discard_texts) or any(made):
             self._tombstones.finish()
 
     def forget_provisional(self, subjects: Iterable[str]) -> None:
