@@ -6,6 +6,7 @@ from datetime import datetime
 from typing import Any
 
 from cenotaph.agents import vocabulary as v
+from cenotaph.agents.errors import UnreadableError
 from cenotaph.log.events import Event, Unreadable
 from cenotaph.schema.models import EventModel
 
@@ -51,6 +52,16 @@ class Entry:
             return None
         values = self._fields.values() if isinstance(self._fields, dict) else [self._fields]
         return next((each for each in values if isinstance(each, Unreadable)), None)
+
+    def require(self) -> "Entry":
+        """Raises: UnreadableError: Some of it is erased, restricted or lost."""
+        if gap := self.gap:
+            raise UnreadableError(self.position, gap)
+        return self
+
+    @property
+    def people(self) -> set[str]:
+        return {name for name in self.event.subjects if isinstance(name, str)}
 
     @property
     def role(self) -> str | None:

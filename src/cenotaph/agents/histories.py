@@ -72,6 +72,7 @@ class History:
         self.system: list[int] = []
         self.summaries: list[int] = []
         self.memories: list[int] = []
+        self.withdrawals: list[int] = []
         self.damaged: list[int] = []
         """The places of what cannot be read, or was corrected or redacted."""
 
@@ -85,7 +86,7 @@ class History:
         self.own.append(entry)
         self._extend([entry])
         if self.parent and entry.ref and entry.is_a(v.StepReused):
-            self._extend(self.parent.inside(entry.ref))
+            self._extend(each for each in self.parent.inside(entry.ref) if each.position not in self.index)
         return entry
 
     def _extend(self, entries: Iterable[Entry]) -> None:
@@ -103,6 +104,8 @@ class History:
                 self.summaries.append(place)
             elif entry.type == v.Remembered.event_name:
                 self.memories.append(place)
+            elif entry.type == v.Withdrawn.event_name:
+                self.withdrawals.append(place)
             if entry.event.revised or not entry.event.readable:
                 self.damaged.append(place)
 

@@ -75,6 +75,13 @@ class Message(RunEvent, name="agent.Message"):
     """The only agent that sees it."""
 
 
+class Withdrawn(RunEvent, name="agent.Withdrawn"):
+    """The messages from position `first` to `last` are in no later context. They stay in the log."""
+
+    first: NotPersonal[int]
+    last: NotPersonal[int]
+
+
 class Citation(BaseModel, frozen=True):
     """What a context was made of, as positions. Its size does not depend on the conversation's."""
 
