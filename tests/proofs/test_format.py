@@ -11,6 +11,7 @@ import pytest
 
 from cenotaph import Rule, check_evidence
 from cenotaph.log import names, payload, sealing
+from cenotaph.privacy import traces
 from cenotaph.proofs import control
 from tests.anchors import Reply, Server
 from tests.audit.logs import ADA, BOB, EVE, PURGED, Intruder, configure, say
@@ -107,6 +108,8 @@ def lived(site):
     privacy.retention.set([Rule(purpose="billing", minimum_days=365)], **why)
     site.cli("requests", "complete", privacy.requests.open("access", EVE, actor="officer").number)
     site.cli("rotate-keys")
+    span = traces.Piece("trace", "call", "unseen", None, b"[1]")
+    traces.record(store.wiring().tombstones, store.wiring().eraser, [span, span._replace(span="b", user=BOB)], None)
     say(store, "ines", stream="hers")
     privacy.subjects.restrict("ines", **why)
     privacy.subjects.unrestrict("ines", **why)
