@@ -9,6 +9,8 @@ from cenotaph.proofs.control import Credential, Registration, Withdrawal
 from cenotaph.proofs.fold import Topic
 from cenotaph.storage.records import END
 
+_DAY = 86_400 * 10**6
+
 
 class Papers(NamedTuple):
     registration: Registration | None
@@ -75,8 +77,11 @@ def aliases(journal: Journal, subjects: Iterable[int]) -> set[int]:
 
 
 def behind(journal: Journal, numbers: Collection[int], since: int) -> set[int]:
-    """These actors, and whoever could have acted as one of them at any time from `since` on."""
-    tokens = (token for number in numbers for token, end in papers(journal, number).tokens if end >= since)
+    """These actors, and whoever could have acted as one of them at any time from `since` on.
+
+    A request that was let in just before its token ended is recorded after that, so the day before counts too.
+    """
+    tokens = (token for number in numbers for token, end in papers(journal, number).tokens if end > since - _DAY)
     return {*numbers, *(sponsor for token in tokens for sponsor in token.sponsors)}
 
 

@@ -100,7 +100,7 @@ def _id(digest: bytes) -> str:
 
 
 class Tokens:
-    def __init__(self, gate: Gate, folder: Path, checkpoint: Callable[[], None]) -> None:
+    def __init__(self, gate: Gate, folder: Path, checkpoint: Callable[[], object]) -> None:
         """`folder` is in the ledger, which no restore takes back. It has an empty file for each unrevoked token."""
         self._gate, self._folder, self._checkpoint = gate, folder, checkpoint
         self._issue = {name: gate.offer(OWN + name, self._add) for name in ("issue", "delegate")}
@@ -239,7 +239,9 @@ class Tokens:
         except SubjectErasedError:
             raise AuthenticationError("the token's holder was forgotten: an officer has to readmit them") from None
         # Another of their tokens may have said something else a moment later.
-        return found._replace(actor=replace(found.actor, roles=roles))
+        return found._replace(
+            actor=replace(found.actor, roles=roles, kind="agent" if kind == "agent" else found.actor.kind)
+        )
 
     def record_read(self, name: str, what: str, positions: Iterable[int]) -> None:
         body = Access(names.code(what, "kind of read"), tuple(sorted(set(positions))))

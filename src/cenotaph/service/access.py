@@ -4,10 +4,11 @@ import hmac
 from typing import Any
 from urllib.parse import urlsplit
 
+from anyio.to_thread import run_sync
 from fastapi import Depends, Request
-from starlette.concurrency import run_in_threadpool
 
 from cenotaph.errors import AuthenticationError, ForbiddenError
+from cenotaph.governance import credentials
 from cenotaph.governance.declarations import PERMISSIONS
 from cenotaph.log import names
 from cenotaph.service import sessions
@@ -25,10 +26,14 @@ async def identify(request: Request) -> Caller:
     if (caller := request.scope.get("caller")) is None:
         replica = Replica.of(request)
         scheme, _, token = request.headers.get("authorization", "").partition(" ")
-        if scheme.lower() == "bearer" and token.strip():
-            caller = await run_in_threadpool(Caller.with_token, replica, token.strip())
+        if scheme.lower() == "bearer" and (token := token.strip()):
+            own = token.startswith(credentials.PREFIX)
+            threads = replica.threads(credentials.tenant_of(token)) if own else replica.provider_threads
+            caller = await run_sync(Caller.with_token, replica, token, limiter=threads)
         elif request.scope["path"].startswith(CONSOLE) and (cookie := request.cookies.get(sessions.COOKIE)):
-            caller = await run_in_threadpool(Caller.with_cookie, replica, cookie)
+            caller = await run_sync(
+                Caller.with_cookie, replica, cookie, limiter=replica.threads(sessions.tenant_of(cookie))
+            )
         else:
             raise AuthenticationError("send a token, as `Authorization: Bearer <token>`")
         request.scope["caller"] = caller
@@ -41,7 +46,8 @@ def require_same_site(request: Request) -> None:
     """Browsers say where a request comes from. What is no browser has no cookie that another site could ride on."""
     site, origin = request.headers.get("sec-fetch-site"), request.headers.get("origin")
     own = (request.headers.get("host"), urlsplit(Replica.of(request).settings.url or "").netloc)
-    if site not in ("same-origin", "none") if site else origin and origin.partition("://")[2] not in filter(None, own):
+    foreign = origin and origin.partition("://")[2] not in filter(None, own)
+    if site not in (None, "same-origin", "none") or (site is None and foreign):
         raise ForbiddenError("the request came from another site")
 
 

@@ -33,8 +33,16 @@ def create_app(home: str | Path | Home = ".cenotaph") -> FastAPI:
             yield
             chores.stop()
 
-    # FastAPI's own pages of documentation load their scripts from a CDN.
-    app = FastAPI(title="Cenotaph", version=version("cenotaph"), lifespan=lifespan, docs_url=None, redoc_url=None)
+    app = FastAPI(
+        title="Cenotaph",
+        version=version("cenotaph"),
+        lifespan=lifespan,
+        # These pages load their scripts from a CDN.
+        docs_url=None,
+        redoc_url=None,
+        # It would hand paths and exceptions' text to any OpenTelemetry provider in the process.
+        telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
+    )
     app.state.replica, app.state.metrics, app.state.chores = replica, metrics, chores
     for module in (api, otlp, probes, signin, console):
         app.include_router(module.router)
@@ -42,7 +50,7 @@ def create_app(home: str | Path | Home = ".cenotaph") -> FastAPI:
     fields = cache(lambda: description.field_names(app.openapi()))
 
     async def refuse(request: Request, error: Exception) -> Response:
-        request.scope["error"] = error.error if isinstance(error, Problem) else error
+        request.scope["error"] = error
         return Problem.of(error, fields() if isinstance(error, RequestValidationError) else ()).response()
 
     for kind in (CenotaphError, HTTPException, RequestValidationError):

@@ -25,11 +25,11 @@ class Caller:
     def __init__(self, replica: Replica, tenant: str, find: Callable[[Served], _Shown]) -> None:
         try:
             self.served = replica.served(tenant)
-            self.holder, self.csrf = find(self.served)
+            with self.served.watched():
+                self.holder, self.csrf = find(self.served)
         except NotFoundError:
             raise AuthenticationError(credentials.UNKNOWN) from None
-        except RestoredError as error:
-            replica.went_back(tenant, error)
+        except RestoredError:
             raise RestoredError("the tenant's store was restored, and serves nothing until it is reconciled") from None
         self._stopping, self._find = replica.stopping, find
         self.tenant, self.store, self.limits = tenant, self.served.store, self.served.limits
@@ -73,6 +73,9 @@ class Caller:
         """For a long response: raise unless the caller would still be let in, and the replica goes on."""
         if self._stopping.is_set():
             raise UnavailableError("this replica is stopping: try again")
+        self.refresh()
+
+    def refresh(self) -> None:
         self.holder = self._find(self.served).holder
         self.require(*self.permissions)
 
@@ -93,7 +96,7 @@ def _admitted(claims: Claims, served: Served) -> _Shown:
 
 
 def _in_session(cookie: str, served: Served) -> _Shown:
-    session = sessions.resume(served.store.wiring().log, cookie)
+    session = sessions.resume(served.log, cookie)
     if served.spent.has(session.id.encode()):
         raise AuthenticationError(sessions.OVER)
     return _Shown(served.tokens.holder(session.digest, session.subject), session.id)

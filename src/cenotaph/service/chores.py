@@ -61,8 +61,8 @@ class Chores:
             "removals": [
                 Job("erasures", often, _finish_erasures),
                 Job("expiry", 5 * often, _expire),
-                Job("retention", replica.settings.retention_seconds, _apply_retention),
             ],
+            "retention": [Job("retention", replica.settings.retention_seconds, _apply_retention)],
             "deliveries": [
                 Job("webhook", often, lambda store: store.wiring().gate.remind()),
                 Job("notices", 5 * often, _send_notices),
@@ -95,7 +95,7 @@ class Chores:
             with self._logging("round", tenant):
                 served = self._replica.served(tenant)
                 self._take_turn(served, lane, now)
-                open_erasures += len(served.store.wiring().log.state().pending_removals()) if lane == "removals" else 0
+                open_erasures += len(served.log.state().pending_removals()) if lane == "removals" else 0
         if lane == "removals":
             self._metrics.open_erasures.set(open_erasures)
 
@@ -104,14 +104,22 @@ class Chores:
         periods = {job: f"{job.name} {now // job.seconds:.0f}".encode() for job in self.lanes[lane]}
         if all(map(served.spent.has, periods.values())):
             return
-        records = served.store.wiring().log.records
+        records = served.log.records
         with closing(records.database.watch(records.tenant)) as watch:
             for job, period in periods.items() if watch.claim(f"${lane}") else ():
                 if not (served.spent.has(period) or self._replica.stopping.is_set()):
-                    with self._logging(job.name, served.store.tenant):
-                        job.work(served.store)
-                        served.spent.spend(period, 2 * job.seconds)
-                        self._metrics.chores.labels(job.name, "done").inc()
+                    with self._logging(job.name, served.store.tenant), served.watched():
+                        self._do(job, served, period)
+
+    def _do(self, job: Job, served: Served, period: bytes) -> None:
+        """After an outage it is tried again in the next round, and after a denial in the next period."""
+        try:
+            job.work(served.store)
+        except DeniedError:
+            served.spent.spend(period, 2 * job.seconds)
+            raise
+        served.spent.spend(period, 2 * job.seconds)
+        self._metrics.chores.labels(job.name, "done").inc()
 
     @contextmanager
     def _logging(self, job: str, tenant: str | None) -> Iterator[None]:

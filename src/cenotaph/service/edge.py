@@ -5,10 +5,11 @@ import secrets
 import time
 from http import HTTPMethod
 
+from starlette.concurrency import run_in_threadpool
 from starlette.requests import Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from cenotaph.errors import CenotaphError
+from cenotaph.errors import CenotaphError, RestoredError
 from cenotaph.service import access, limits, telemetry
 from cenotaph.service.problems import Problem
 from cenotaph.service.settings import Limits
@@ -16,18 +17,20 @@ from cenotaph.service.telemetry import Metrics, logger
 
 _HEADERS = {b"cache-control": b"no-store", b"x-content-type-options": b"nosniff"}
 _SIGN_IN = Limits(body_bytes=16_384)
+_SLOW_SECONDS = 0.5
 _PROBES = ("/healthz", "/readyz", "/metrics")
 
 
 def _bounded(scope: Scope, receive: Receive) -> Receive:
     """FastAPI reads a body before it runs dependencies, so the caller is found here, before the first byte."""
-    request, chunks, size = Request(scope), list[bytes](), 0
+    request, chunks, size, began = Request(scope), list[bytes](), 0, time.monotonic()
 
     async def read() -> Message:
         nonlocal size
         # The console has forms, for signing in and out, that belong to no tenant.
         public = scope["path"].startswith(access.CONSOLE) and "tenant" not in request.path_params
-        allowed = _SIGN_IN if public else (await access.identify(request)).limits
+        caller = None if public else await access.identify(request)
+        allowed = caller.limits if caller else _SIGN_IN
         limits.check_size(int(request.headers.get("content-length", 0)), allowed.body_bytes)
         message = await receive()
         body = message.get("body", b"")
@@ -38,6 +41,9 @@ def _bounded(scope: Scope, receive: Receive) -> Receive:
             if not message.get("more_body"):
                 limits.check_depth(b"".join(chunks), allowed.depth)
                 chunks.clear()
+        # A token that is revoked while its body trickles in must not get to act.
+        if caller and size and not message.get("more_body") and time.monotonic() > began + _SLOW_SECONDS:
+            await run_in_threadpool(caller.refresh)
         return message
 
     async def bounded() -> Message:
@@ -77,9 +83,12 @@ class Edge:
                 await Problem.of(error).response()(scope, receive, answer)
         finally:
             self._metrics.open.dec()
-            self._record(scope, request, status, seconds)
+            failure = scope["error"].error if isinstance(scope.get("error"), Problem) else scope.get("error")
+            if isinstance(failure, RestoredError) and (caller := scope.get("caller")):
+                caller.served.log.refusal = failure
+            self._record(scope, request, status, seconds, failure)
 
-    def _record(self, scope: Scope, request: str, status: int, seconds: float) -> None:
+    def _record(self, scope: Scope, request: str, status: int, seconds: float, error: Exception | None) -> None:
         route = getattr(scope.get("route"), "path", "unknown")
         method = scope["method"] if scope["method"] in HTTPMethod.__members__ else "other"
         self._metrics.requests.labels(method, route, status).inc()
@@ -89,6 +98,6 @@ class Edge:
             fields = {"id": request, "method": method, "route": route, "status": status, "ms": round(seconds * 1000, 1)}
             if caller := scope.get("caller"):
                 fields |= {"tenant": caller.tenant, "actor": caller.holder.credential.subject}
-            if error := scope.get("error"):
-                fields |= telemetry.about(error)
+            if error:
+                fields |= {"error": type(error).__name__} if 400 <= status < 500 else telemetry.about(error)
             logger.log(level, "request", extra={"fields": fields})

@@ -14,7 +14,7 @@ import msgspec
 import requests
 from jwt.utils import base64url_encode
 
-from cenotaph.errors import AuthenticationError, ForbiddenError, InputError, UnavailableError
+from cenotaph.errors import AuthenticationError, CenotaphError, ForbiddenError, InputError, UnavailableError
 from cenotaph.governance.credentials import ROLES, Kind, usual_kind
 from cenotaph.log import names
 from cenotaph.service.settings import Oidc, require_private
@@ -98,11 +98,15 @@ class Provider:
                 return self._known
         raise UnavailableError("the identity provider's keys could not be fetched")
 
-    def _fetch(self) -> _Published:
+    def check(self) -> None:
+        """Raises: InputError: The provider calls itself something else than the settings do."""
+        self._known = self._fetch(InputError)
+
+    def _fetch(self, mismatch: type[CenotaphError] = UnavailableError) -> _Published:
         issuer = self.settings.issuer
         discovery = _ask(f"{issuer.rstrip('/')}/.well-known/openid-configuration", _Discovery)
         if discovery.issuer != issuer:
-            raise UnavailableError("the identity provider's `issuer` is not exactly the one in the service's settings")
+            raise mismatch(f"the identity provider's issuer is {discovery.issuer}, and the settings have {issuer}")
         keys = [key for key in _ask(discovery.jwks_uri, _Keys).keys if key.get("use", "sig") == "sig"]
         return _Published(discovery, keys, time.monotonic())
 

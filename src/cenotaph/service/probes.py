@@ -4,7 +4,7 @@ from fastapi import APIRouter, Request
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from starlette.responses import PlainTextResponse, Response
 
-from cenotaph.errors import CenotaphError, UnavailableError
+from cenotaph.errors import UnavailableError
 from cenotaph.service import access
 from cenotaph.service.replica import Replica
 
@@ -23,10 +23,8 @@ def readiness(request: Request) -> str:
     replica = Replica.of(request)
     if replica.stopping.is_set():
         raise UnavailableError("this replica is stopping")
-    try:
-        replica.check()
-    except CenotaphError as error:
-        raise UnavailableError(f"this replica cannot serve ({type(error).__name__})") from None
+    if not replica.ready():
+        raise UnavailableError("this replica cannot use its database or its key store")
     return "ready"
 
 

@@ -1,5 +1,6 @@
 """Errors as RFC 9457 problem documents. None repeats anything that the caller sent."""
 
+import json
 from collections.abc import Collection, Mapping
 from http import HTTPStatus
 from typing import Any
@@ -8,6 +9,7 @@ from uuid import UUID
 from fastapi.exceptions import RequestValidationError
 from pydantic import BaseModel, Field
 from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect
 from starlette.responses import Response
 
 from cenotaph import errors
@@ -80,6 +82,8 @@ class Problem(HTTPException):
             case HTTPException():
                 kind = errors.NotFoundError if error.status_code == 404 else errors.InputError
                 return cls(kind(HTTPStatus(error.status_code).description), error.status_code, error.headers or {})
+            case ClientDisconnect():
+                return cls(errors.InputError("the request was cut off"), 400)
             case CenotaphError() if type(error) is errors.AccessDeniedError:
                 return cls(errors.UnavailableError(_REFUSED))
             case CenotaphError():
@@ -88,16 +92,19 @@ class Problem(HTTPException):
 
     def response(self) -> Response:
         name = next(kind.__name__ for kind in type(self.error).__mro__ if kind.__module__ == errors.__name__)
-        document = Document(
-            type=f"urn:cenotaph:error:{name}",
-            title=self.title,
-            status=self.status_code,
-            detail=self.detail,
-            error=name,
-            **vars(self.error),
-        )
-        body = document.model_dump_json(exclude_none=True)
-        return Response(body, self.status_code, self.headers, MEDIA_TYPE)
+        document = {
+            "type": f"urn:cenotaph:error:{name}",
+            "title": self.title,
+            "status": self.status_code,
+            "detail": self.detail,
+            "error": name,
+            **{
+                key: value
+                for key, value in vars(self.error).items()
+                if key in Document.model_fields and value is not None
+            },
+        }
+        return Response(json.dumps(document, default=str), self.status_code, self.headers, MEDIA_TYPE)
 
 
 def _fault(fault: dict[str, Any], fields: Collection[str]) -> str:

@@ -3,34 +3,47 @@
 import threading
 from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from typing import NamedTuple
 
+from anyio import CapacityLimiter
 from starlette.requests import HTTPConnection
 
-from cenotaph.errors import NotFoundError, RestoredError, VerificationError
+from cenotaph.errors import CenotaphError, InputError, NotFoundError, RestoredError, UnavailableError
 from cenotaph.governance.credentials import Tokens
 from cenotaph.home import Home
 from cenotaph.keys.base import KeyStore
 from cenotaph.keys.local import LocalKeys
+from cenotaph.log.log import Log
 from cenotaph.service import settings
 from cenotaph.service.limits import Allowance
 from cenotaph.service.oidc import Provider
 from cenotaph.service.settings import Limits
+from cenotaph.service.telemetry import logger
 from cenotaph.storage import schema
 from cenotaph.storage.database import Database
 from cenotaph.storage.spent import Spent
 from cenotaph.store import Store
 
-_IDLE_CONNECTIONS = 16
+_CONNECTIONS = 16
 
 
 class Served(NamedTuple):
     store: Store
     limits: Limits
     allowance: Allowance
+    log: Log
     tokens: Tokens
     spent: Spent
+
+    @contextmanager
+    def watched(self) -> Iterator[None]:
+        """A store that was restored under this process is opened anew, and so serves again once it is reconciled."""
+        try:
+            yield
+        except RestoredError as error:
+            self.log.refusal = error
+            raise
 
 
 class _Shared(Home):
@@ -39,17 +52,26 @@ class _Shared(Home):
     def __init__(self, home: Home, resources: ExitStack) -> None:
         super().__init__(home.path, home.settings, home.passphrase)
         self.pool, self.keys = resources.enter_context(home.connected())
-        self.pool.idle_connections = _IDLE_CONNECTIONS
+        self.pool.idle_connections = _CONNECTIONS
+        self.threads = CapacityLimiter(_CONNECTIONS)
 
     @contextmanager
     def connected(self, *, read_only: bool = False) -> Iterator[tuple[Database, KeyStore]]:
         yield self.pool, self.keys
+
+    def check(self) -> None:
+        if schema.identify(self.pool) != self.store:
+            raise InputError(f"the database holds another store than the settings in {self.path} name")
+        if isinstance(self.keys, LocalKeys):
+            self.keys.unlock()
+        self.keys.anchor("default")
 
 
 class Replica:
     def __init__(self, home: Home) -> None:
         self.settings = settings.load(home)
         self.provider = Provider(self.settings.oidc) if self.settings.oidc else None
+        self.provider_threads = CapacityLimiter(_CONNECTIONS)
         self.stopping = threading.Event()
         self._served: dict[str, Served] = {}
         self._opening: defaultdict[str, threading.Lock] = defaultdict(threading.Lock)
@@ -65,25 +87,41 @@ class Replica:
         replica: Replica = request.app.state.replica
         return replica
 
-    def check(self) -> None:
-        """Raise unless the home's own database and key store answer."""
-        if schema.identify(self.home.pool) != self.home.store:
-            raise VerificationError("the database holds another store than the settings name", 1)
-        if isinstance(keys := self.home.keys, LocalKeys):
-            keys.unlock()
-        keys.anchor("default")
+    def prepare(self) -> None:
+        """Raise what is wrong with the settings. Only the home's own store has to be up for the service to start."""
+        self.home.check()
+        for tenant in self._placed.keys() & schema.tenants(self.home.pool).keys():
+            raise InputError(f"the tenant {tenant} is placed in another store, and has a log in this one too")
+        for check in {each.check for each in self._placed.values()} | (
+            {self.provider.check} if self.provider else set()
+        ):
+            try:
+                check()
+            except UnavailableError as error:
+                logger.warning("a placed store or the identity provider did not answer: %s", error)
+
+    def ready(self) -> bool:
+        """While any store answers, its tenants need this replica."""
+        for home in dict.fromkeys((self.home, *self._placed.values())):
+            with suppress(CenotaphError):
+                home.check()
+                return True
+        return False
+
+    def threads(self, tenant: str) -> CapacityLimiter:
+        """Each store has its own for authentication, so that one that hangs cannot take all."""
+        return self._placed.get(tenant, self.home).threads
 
     def tenants(self) -> list[str]:
         return sorted({*schema.tenants(self.home.pool), *self._placed})
 
     def served(self, tenant: str) -> Served:
         """Raises: NotFoundError: There is no such tenant."""
-        if (found := self._served.get(tenant)) and not found.store.wiring().log.refusal:
+        if (found := self._served.get(tenant)) and not found.log.refusal:
             return found
         if not found and tenant not in self._placed and tenant not in self.tenants():
             raise NotFoundError("there is no such tenant")
         with self._opening[tenant]:
-            # A store that was restored under this process serves again once it has been reconciled.
             if (old := self._served.get(tenant)) is found:
                 self._served[tenant] = self._open(tenant)
                 if old:
@@ -97,11 +135,7 @@ class Replica:
             wiring = store.wiring()
             wiring.shared_upkeep = True
             undo.pop_all()
-        return Served(store, limits, Allowance(limits), wiring.tokens, Spent(wiring.log.records))
-
-    def went_back(self, tenant: str, error: RestoredError) -> None:
-        if found := self._served.get(tenant):
-            found.store.wiring().log.refusal = error
+        return Served(store, limits, Allowance(limits), wiring.log, wiring.tokens, Spent(wiring.log.records))
 
     def close(self) -> None:
         with self._resources as stack:

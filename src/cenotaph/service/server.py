@@ -27,7 +27,7 @@ class Server(uvicorn.Server):
     def __init__(self, home: str | Path | Home, host: str, port: int) -> None:
         self.app = create_app(home)
         try:
-            self.app.state.replica.check()
+            self.app.state.replica.prepare()
             self._socket = _listen(host, port)
         except BaseException:
             self.app.state.replica.close()
@@ -71,8 +71,8 @@ def serve(
     home: str | Path | Home, host: str = "127.0.0.1", port: int = 8400, ready: Callable[[str], object] | None = None
 ) -> None:
     """Serve until SIGTERM or SIGINT. `ready` gets the URL once connections are accepted."""
-    server = Server(home, host, port)
     telemetry.log_to_standard_error()
+    server = Server(home, host, port)
     telemetry.logger.info("listening", extra={"fields": {"url": server.url}})
     if ready:
         ready(server.url)

@@ -43,7 +43,7 @@ def _keep(request: Request, response: Response, name: str, value: str, seconds: 
 
 def _enter(request: Request, caller: Caller) -> Response:
     caller.require()
-    cookie = sessions.begin(caller.store.wiring().log, caller.holder.credential)
+    cookie = sessions.begin(caller.served.log, caller.holder.credential)
     response = RedirectResponse(f"{CONSOLE}/{caller.tenant}/", 303)
     return _keep(request, response, sessions.COOKIE, cookie, sessions.SECONDS)
 
