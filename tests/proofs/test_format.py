@@ -109,7 +109,7 @@ def lived(site):
     site.cli("requests", "complete", privacy.requests.open("access", EVE, actor="officer").number)
     site.cli("rotate-keys")
     span = traces.Piece("trace", "call", "unseen", None, b"[1]")
-    traces.record(store.wiring().tombstones, store.wiring().eraser, [span, span._replace(span="b", user=BOB)], None)
+    traces.record(store.wiring().tombstones, store.wiring().eraser, [span, span._replace(span="b", user="u")], None)
     say(store, "ines", stream="hers")
     privacy.subjects.restrict("ines", **why)
     privacy.subjects.unrestrict("ines", **why)
@@ -163,7 +163,7 @@ def test_the_independent_reader_opens_a_real_store_with_its_keys(site, lived):
         return independent.open_part(records[0].previous, record, 0, record.parts[0], secrets).decode()
 
     readable = [event for event in store.read_all() if event.readable]
-    assert len(readable) == 132
+    assert len(readable) == 134
     for event in readable:
         assert json.loads(text(event.position)) == [event.data, *([event.metadata] if event.metadata else [])]
     directory = dict(site.sql("SELECT tag, position FROM names"))
