@@ -19,7 +19,7 @@ from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.types import Command, interrupt
 
 from cenotaph import Erased, InputError, SubjectErasedError
-from cenotaph.integrations.common import UnreadableError
+from cenotaph.agents import UnreadableError
 from cenotaph.integrations.langgraph import CenotaphSaver
 
 ADA, BEN = "ada@example.org", "ben@example.org"

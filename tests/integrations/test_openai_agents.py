@@ -16,8 +16,7 @@ from agents import (
 from agents.testing import ModelStep, ScriptedModel, assistant_message, function_call
 
 from cenotaph import ApprovalPendingError, ConflictError, NotFoundError, SubjectErasedError
-from cenotaph.agents import trace
-from cenotaph.integrations.common import UnreadableError
+from cenotaph.agents import UnreadableError, context, trace
 from cenotaph.integrations.openai_agents import CenotaphSession, GovernedRunner
 
 set_tracing_disabled(True)
@@ -106,9 +105,10 @@ def test_a_session_gives_items_back_exactly(local_site):
         assert popped in (items[-2:], items[:-3:-1])
         limited = CenotaphSession(store, "s", subject=ADA, session_settings=SessionSettings(limit=2))
         assert await limited.get_items() == items[2:4]
+        assert "Done" not in json.dumps(context(store, session.stream).openai())
         await session.clear_session()
         await session.add_items(items[:1])
-        assert await session.get_items() == items[:1]
+        assert await session.get_items() == context(store, session.stream).openai() == items[:1]
 
     asyncio.run(exercise(local_site.create()))
 
@@ -177,6 +177,9 @@ def test_what_the_policies_allow_goes_ahead_while_the_rest_waits(desk):
     desk.governance.grant(intent, by="sam", reason="Checked")
     desk.resume()
     assert (desk.sent, sorted(desk.told())) == (["looked at db", MAIL["body"]], ["fine", "sent"])
+    messages = context(desk.store, "openai/s").openai()
+    assert [each["role"] for each in messages] == ["user", *["assistant", "tool"] * 2, "assistant"]
+    assert [(each["tool_call_id"], each["content"]) for each in messages[2:5:2]] == [("c1", "sent"), ("c2", "fine")]
 
 
 def test_one_approval_is_good_for_one_call(desk):
@@ -249,8 +252,8 @@ def test_a_run_can_wait_for_its_approval_and_keeps_its_context(desk):
         outbox: list
 
     @function_tool(needs_approval=True)
-    async def send_email(context: RunContextWrapper[Office], to: str, body: str) -> str:
-        context.context.outbox.append(to)
+    async def send_email(run: RunContextWrapper[Office], to: str, body: str) -> str:
+        run.context.outbox.append(to)
         return "sent"
 
     async def both():

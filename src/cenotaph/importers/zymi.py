@@ -75,7 +75,7 @@ class _Run:
         match kind, data:
             case "PipelineRequested", {"pipeline": program} if own == self.id:
                 forked = self.parent and self.parent.lanes.get(str(self.fork.get("fork_at_step")))
-                parent, from_step = self.parent and self.parent.id, forked.ref if forked else None
+                parent, from_step = self.parent.id if self.parent else None, forked.ref if forked else None
                 return v.RunStarted(input=data.get("inputs"), program=program, parent=parent, from_step=from_step)
             case "PipelineCompleted", {"success": True}:
                 return v.RunCompleted(result=data.get("final_output"))

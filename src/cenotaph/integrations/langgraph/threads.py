@@ -9,15 +9,17 @@ from typing import Any
 from cachetools import LRUCache
 from langgraph.checkpoint.base import writes_sort_key
 
-from cenotaph.agents import Backend
+from cenotaph.agents import Backend, Entry, UnreadableError
 from cenotaph.agents.histories import horizon
-from cenotaph.integrations.common import UnreadableError, gap_in
 from cenotaph.integrations.langgraph.values import Channel, Item
 from cenotaph.log.events import Erased, Event, Unreadable
 
 CHECKPOINT, WRITES, PRUNED, DELETED = (f"langgraph.{name}" for name in ("Checkpoint", "Writes", "Pruned", "Deleted"))
 
 _CACHED_THREADS = 256
+
+Gap = tuple[int, Unreadable]
+"""An event's position, and why it cannot be read."""
 
 
 @dataclass(slots=True, eq=False)
@@ -43,13 +45,13 @@ class Thread:
         self.loaded = False
         self._lock = threading.RLock()
         self._by_key: dict[str, Saved] = {}
-        self._last_gap: Unreadable = Erased()
+        self._last_gap: Gap | None = None
         self._start_afresh(0)
 
     def _start_afresh(self, version: int) -> None:
         self.deleted_at = version
         self.subjects: frozenset[str] = frozenset()
-        self.gap: Unreadable | None = None
+        self.gap: Gap | None = None
         """Why the thread cannot be read, if it cannot."""
         self._checkpoints: defaultdict[str, dict[str, Saved]] = defaultdict(dict)
         self._by_version: dict[int, Saved] = {}
@@ -64,33 +66,33 @@ class Thread:
 
     def require_readable(self) -> None:
         if self.gap:
-            raise UnreadableError("the thread", self.gap)
+            raise UnreadableError(*self.gap)
 
     def _apply(self, event: Event) -> None:
         if event.type == DELETED:
             self._start_afresh(event.version)
-        elif gap := gap_in(event):
-            self._last_gap = gap
-            self.gap = self.gap or gap
+        elif not event.readable and (why := Entry(event).gap):
+            self._last_gap = event.position, why
+            self.gap = self.gap or self._last_gap
         elif event.type == PRUNED:
             for version in self._by_version.keys() & event.data["versions"]:
                 self._by_version[version].pruned = True
         elif event.type in (CHECKPOINT, WRITES):
             self.subjects |= {subject for subject in event.subjects if isinstance(subject, str)}
-            if event.type == CHECKPOINT:
-                self.add(event.version, event.data)
-            else:
+            if event.type == WRITES:
                 self._add_writes(event.data)
+            elif not self.add(event.version, event.data):
+                self.gap = self.gap or self._last_gap or (event.position, Erased())
 
-    def add(self, version: int, data: dict[str, Any]) -> None:
-        """Take in a checkpoint. Its writer does so at once, and the stream's order decides when it is read."""
+    def add(self, version: int, data: dict[str, Any]) -> bool:
+        """Take in a checkpoint, unless it was read already or its base is gone.
+
+        Its writer does so at once, for the next one to build on. The stream's order has the last word.
+        """
         with self._lock:
-            if version <= self.version:
-                return
             base = self._by_key.get(data["base"])
-            if data["base"] and base is None:
-                self.gap = self.gap or self._last_gap
-                return
+            if version <= self.version or (data["base"] and base is None):
+                return False
             saved = self._by_key.get(data["key"])
             if saved is None:
                 before = base.channels if base else {}
@@ -106,6 +108,7 @@ class Thread:
                 )
             saved.version, saved.pruned = version, data.get("pruned", False)
             self._checkpoints[saved.ns][saved.id] = self._by_version[version] = saved
+            return True
 
     def _add_writes(self, data: dict[str, Any]) -> None:
         writes = self._writes[data["ns"], data["id"]]

@@ -1,8 +1,7 @@
 """A conversation's items, and its paused run, in one stream."""
 
 import asyncio
-from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Collection, Iterator, Sequence
 from copy import copy
 from itertools import islice
 from typing import Any, Self
@@ -12,18 +11,15 @@ from agents import SessionSettings, TResponseInputItem
 from agents.memory.session import await_session_mutation
 from agents.memory.session_settings import resolve_session_limit
 
-from cenotaph.agents import Backend, vocabulary
-from cenotaph.errors import ConflictError, StaleStreamError
-from cenotaph.integrations.common import Subject, UnreadableError, gap_in
+from cenotaph.agents import Backend, Entry, vocabulary
+from cenotaph.errors import ConflictError
+from cenotaph.integrations.common import Decide, Subject, append_next
 from cenotaph.integrations.openai_agents.items import TYPES, join, split
 from cenotaph.log import names
 from cenotaph.log.events import DEFAULT_PURPOSE, Event, NewEvent
 
-PAUSED, CONTINUED, WITHDRAWN = "openai.Paused", "openai.Continued", "agent.Withdrawn"
+PAUSED, CONTINUED, WITHDRAWN = "openai.Paused", "openai.Continued", vocabulary.Withdrawn.event_name
 _TAKEN_UP = "the paused run was taken up elsewhere"
-
-Decide = Callable[[Event | None], list[NewEvent]]
-"""The events to append, given the stream's last one."""
 
 
 class CenotaphSession:
@@ -44,7 +40,7 @@ class CenotaphSession:
         self.session_id, self.session_settings = session_id, session_settings
         self.store, self.subject, self.purpose = store, subject, purpose
         self.stream = f"openai/{names.text(session_id, 'session id')}"
-        self._fence: int | None = None
+        self._fence = 0
         """For one attempt at a paused run: the version that it left the stream at."""
 
     async def get_items(self, limit: int | None = None) -> list[TResponseInputItem]:
@@ -108,8 +104,8 @@ class CenotaphSession:
             withdrawn = [span for span in withdrawn if span.start <= event.position]
             if any(event.position in span for span in withdrawn):
                 continue
-            if gap := gap_in(event):
-                raise UnreadableError("the session", gap)
+            if not event.readable:
+                Entry(event).require()
             if event.type != WITHDRAWN:
                 yield event
             elif event.data["first"]:
@@ -121,25 +117,21 @@ class CenotaphSession:
         return NewEvent(kind, data, subject=self.subject, purpose=self.purpose, source="openai", metadata=metadata)
 
     async def _record(self, decide: Decide) -> int:
-        return await await_session_mutation(asyncio.to_thread(self._append, decide))
+        """Return the stream's new version."""
 
-    def _append(self, decide: Decide) -> int:
-        """Append what `decide` gives, right after the event that it saw and caused by it. Return the version."""
-        while True:
-            last = next(self.store.read(self.stream, backwards=True, limit=1, raw=True), None)
-            version, cause, correlation = (last.version, last.id, last.correlation_id) if last else (0, None, None)
-            if self._fence not in (None, version):
+        def fenced(last: Event | None) -> list[NewEvent]:
+            if self._fence and last and last.version != self._fence:
                 raise ConflictError(_TAKEN_UP)
-            correlation = correlation if isinstance(correlation, UUID) else uuid4()
-            for event in (events := decide(last)):
-                event.causation_id, event.correlation_id = cause, correlation
-                event.id = cause = UUID(bytes=names.new_id())
-            with suppress(StaleStreamError):
-                if events:
-                    version = self.store.append(self.stream, events, expected_version=version).version
-                self._fence = self._fence and version
-                return version
+            return decide(last)
+
+        def append() -> int:
+            appended = append_next(self.store, self.stream, fenced)
+            version = appended.version if appended else self._fence
+            self._fence = self._fence and version
+            return version
+
+        return await await_session_mutation(asyncio.to_thread(append))
 
 
 def _withdrawal(first: int, last: int) -> NewEvent:
-    return NewEvent(WITHDRAWN, {"first": first, "last": last}, subject=None, source="openai")
+    return NewEvent.of(vocabulary.Withdrawn(first=first, last=last), subject=None, source="openai")
