@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import click
+from click.core import ParameterSource
 
 from cenotaph.cli import (
     agents,
@@ -21,7 +22,7 @@ from cenotaph.cli import (
     service,
     subjects,
 )
-from cenotaph.cli.common import Group, Place
+from cenotaph.cli.common import Group, Place, Service
 
 
 @click.group(cls=Group, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
@@ -40,9 +41,22 @@ from cenotaph.cli.common import Group, Place
     metavar="NAME",
     help="Whose log to use.  [env: CENOTAPH_TENANT]",
 )
+@click.option(
+    "--url",
+    envvar="CENOTAPH_URL",
+    metavar="URL",
+    help="Use the service here, in place of a folder.  [env: CENOTAPH_URL]",
+)
+@click.option(
+    "--token-file",
+    envvar="CENOTAPH_TOKEN_FILE",
+    type=click.Path(path_type=Path),
+    metavar="FILE",
+    help="Holds the token for --url, if CENOTAPH_TOKEN does not.  [env: CENOTAPH_TOKEN_FILE]",
+)
 @click.version_option(package_name="cenotaph")
 @click.pass_context
-def main(context: click.Context, home: Path, tenant: str) -> None:
+def main(context: click.Context, home: Path, tenant: str, url: str | None, token_file: Path | None) -> None:
     """An event store for AI-agent logs that can prove nothing was changed and still forget a person.
 
     \b
@@ -54,9 +68,15 @@ def main(context: click.Context, home: Path, tenant: str) -> None:
 
     \b
     Exit codes: 0 done; 1 verification failed or action denied; 2 bad usage or input;
-    3 not done; 4 database or key store unavailable; 5 no such subject, stream or record.
+    3 not done; 4 database, key store or service unavailable; 5 no such subject, stream or record.
     """
-    context.obj = Place(home, tenant)
+    source = context.get_parameter_source
+    if source("home") is ParameterSource.COMMANDLINE:
+        if source("url") is ParameterSource.COMMANDLINE:
+            raise click.UsageError("give either --home or --url")
+        url = None
+    named = None if source("tenant") is ParameterSource.DEFAULT else tenant
+    context.obj = Place(home, tenant, None if url is None else Service(url, token_file, named))
 
 
 for _module in (

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from cenotaph.audit.auditor import Auditor
     from cenotaph.audit.offline import Checked
     from cenotaph.audit.verify import Report
+    from cenotaph.client import Client
 
 db_option = click.option(
     "--db",
@@ -74,14 +75,17 @@ def _passed(result: object) -> None:
 
 
 @contextmanager
-def _auditor(place: Place, db: str | None) -> Iterator["Auditor"]:
+def _auditor(place: Place, db: str | None) -> Iterator["Auditor | Client"]:
     from cenotaph.audit.auditor import Auditor
 
     if db is not None:
         with Auditor.open(db, tenant=place.tenant) as auditor:
             yield auditor
+    elif place.service:
+        with place.service.connect() as client:
+            yield client
     else:
-        with place.open() as store:
+        with place.open_store() as store:
             yield store.auditor()
 
 
@@ -111,7 +115,7 @@ def verify(
     if db is not None and deep:
         raise InputError("--deep needs the key store, so it cannot go with --db")
     with _verdict(as_json):
-        if db is not None or (key and demands["checkpoint"] and not deep):
+        if db is not None or (key and demands["checkpoint"] and not (deep or place.service)):
             auditor = Auditor.open(place.database() if db is None else db, tenant=place.tenant)
             with auditor, output.progress("Verifying") as progress:
                 report = auditor.verify(key=key, since=since, progress=progress, **demands)
@@ -194,7 +198,7 @@ def rotate_signers(place: Place, by: str | None) -> None:
     Example:
       cenotaph rotate-signers
     """
-    with place.open() as store:
+    with place.open_store() as store:
         say(str(store.rotate_signers(actor=by)))
     note("Back up the keys now, and give the new verifier key to your witnesses.")
 
@@ -221,9 +225,11 @@ def export(place: Place, out: Path, db: str | None) -> None:
     Example:
       cenotaph audit export --out march.bundle
     """
+    from cenotaph.audit.auditor import Auditor
+
     require_folder(out)
-    with _auditor(place, db) as auditor, output.progress("Exporting") as progress:
-        size = auditor.export(out, progress=progress).size
+    with _auditor(place, db) as source, output.progress("Exporting") as progress:
+        size = (source.export if isinstance(source, Auditor) else source.export_audit)(out, progress=progress).size
     say(f"Wrote {counted(size, 'record')} to {out}.")
 
 

@@ -14,6 +14,7 @@ from cenotaph import errors
 from cenotaph.cli.output import note
 
 if TYPE_CHECKING:
+    from cenotaph.client import Client
     from cenotaph.store import Store
 
 FAILED, BAD_INPUT, NOT_DONE, UNAVAILABLE, NOT_FOUND = 1, 2, 3, 4, 5
@@ -45,8 +46,11 @@ def day(text: str) -> date:
 
 
 def _login() -> str | None:
+    """Over the service, it is the token that says who is acting."""
     import getpass
 
+    if (place := click.get_current_context().find_object(Place)) and place.service:
+        return None
     try:
         return getpass.getuser()
     except (KeyError, OSError):
@@ -58,21 +62,54 @@ by_option = click.option(
     envvar="CENOTAPH_ACTOR",
     default=_login,
     metavar="NAME",
-    help="Who is acting, for the record.  [env: CENOTAPH_ACTOR; default: your login name]",
+    help="Who is acting, for the record.  [env: CENOTAPH_ACTOR; default: your login name, or the token's]",
 )
 
 
-class Place(NamedTuple):
-    home: Path
-    tenant: str
+class Service(NamedTuple):
+    url: str
+    token_file: Path | None
+    tenant: str | None
+    """By default, the token's."""
 
-    def open(self, *, read_only: bool = False) -> "Store":
+    def connect(self) -> "Client":
+        from cenotaph.client import Client
+
+        file = self.token_file
+        token = file.read_text("utf-8-sig", "replace") if file else os.environ.get("CENOTAPH_TOKEN", "")
+        if not token.strip():
+            raise errors.InputError("the service needs a token: set CENOTAPH_TOKEN, or name a file with --token-file")
+        return Client(self.url, token, tenant=self.tenant)
+
+
+class Place(NamedTuple):
+    """Where the log is: in a folder, or behind a service."""
+
+    folder: Path
+    tenant: str
+    service: Service | None = None
+
+    @property
+    def home(self) -> Path:
+        if self.service:
+            raise errors.InputError(
+                "this command needs the store itself, and does not work over the service. "
+                "Run it where the store is, with --home and without --url"
+            )
+        return self.folder
+
+    def open(self, *, read_only: bool = False) -> "Store | Client":
+        return self.service.connect() if self.service else self.open_store(read_only=read_only)
+
+    def open_store(self, *, read_only: bool = False) -> "Store":
         from cenotaph.store import Store
 
         return Store.open(self.home, tenant=self.tenant, read_only=read_only, passphrase=cache(_ask_passphrase))
 
-    def open_to_write(self) -> "Store":
-        store = self.open()
+    def open_to_write(self) -> "Store | Client":
+        if self.service:
+            return self.open()
+        store = self.open_store()
         if self.tenant not in store.tenants():
             note(f"The tenant {self.tenant} is new. The others are: {', '.join(store.tenants())}.")
         return store

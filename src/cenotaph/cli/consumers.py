@@ -29,7 +29,7 @@ def list_(place: Place, as_json: bool) -> None:
     Example:
       cenotaph projection list
     """
-    with place.open(read_only=True) as store:
+    with place.open_store(read_only=True) as store:
         found = list(store.projections.describe())
     if as_json:
         output.json_lines(found)
@@ -57,7 +57,7 @@ def rebuild(place: Place, names: tuple[str, ...]) -> None:
     Example:
       cenotaph projection rebuild orders
     """
-    with place.open() as store:
+    with place.open_store() as store:
         store.unlock()
         for name in names or store.projections.names():
             with output.progress(f"Rebuilding {name}"):
@@ -78,7 +78,7 @@ def verify(place: Place, names: tuple[str, ...], as_json: bool) -> None:
     """
     import msgspec
 
-    with place.open() as store:
+    with place.open_store() as store:
         store.unlock()
         with output.progress("Replaying"):
             results = [store.projections.get(name).verify() for name in names or store.projections.names()]
@@ -108,7 +108,7 @@ def drop(place: Place, name: str, yes: bool) -> None:
     """
     if not yes:
         confirm(f"Delete the state of {output.inert(name)}?")
-    with place.open() as store:
+    with place.open_store() as store:
         store.projections.drop(name)
     say(f"Dropped {name}.")
 
@@ -123,7 +123,7 @@ def subscriptions(place: Place, as_json: bool) -> None:
     Example:
       cenotaph subscriptions --json
     """
-    with place.open(read_only=True) as store:
+    with place.open_store(read_only=True) as store:
         found = store.subscriptions()
     if as_json:
         output.json_lines(found)

@@ -39,14 +39,15 @@ def summary(erasure: "Erasure", *, mentions: bool = False) -> str:
     later = " It is restricted, and goes by itself once nothing keeps it." if forget else ""
     if mentions:
         later = " What is theirs goes by itself once nothing keeps it. A kept mention does not: redact it again then."
-    uncounted = " It would also redact the mentions, which `cenotaph find` shows." if mentions else ""
+    others = counted(erasure.mentions, "event")
+    also = f" It would also redact the mentions in {others} of others, which `cenotaph find` shows." if mentions else ""
     waits = (
         f"It waits for: {', '.join(erasure.waiting_for)}." if erasure.waiting_for else "Run this again to finish it."
     )
     if erasure.status == "completed" and erasure.position is None:
         return f"There was nothing to {verb}.{kept(erasure)}"
     return {
-        "planned": f"This would {verb} {scope(erasure)}.{kept(erasure)}{uncounted} Nothing was changed.",
+        "planned": f"This would {verb} {scope(erasure)}.{kept(erasure)}{also} Nothing was changed.",
         "pending": f"{noun} {erasure.position} is recorded, and not complete. {waits}",
         "completed": f"{noun} {erasure.position} completed: {scope(erasure)} {done}{keys}.{kept(erasure)}",
         "partial": f"{noun} {erasure.position} is partial: {scope(erasure)} {done}.{kept(erasure)}{later}",

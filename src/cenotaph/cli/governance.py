@@ -1,6 +1,5 @@
 """Commands about intents: their stories, their approvals, and holds."""
 
-import json
 import sys
 from typing import TYPE_CHECKING, Any
 
@@ -11,16 +10,15 @@ from cenotaph.cli.common import FAILED, NOT_DONE, Place, by_option, confirm, day
 from cenotaph.cli.output import counted, note, readable, say
 
 if TYPE_CHECKING:
+    from cenotaph.client import Client
     from cenotaph.governance.evidence import Proposal, Replay
     from cenotaph.store import Store
 
 
-def _visible(text: str) -> str:
-    """Spell out what has no width or looks like a space, so that an approver sees all that they approve."""
-    return "".join(each if each.isprintable() else json.dumps(each)[1:-1] for each in text)
+def _summarise(store: "Store | Client", it: "Proposal", show: Any = say) -> None:
+    from cenotaph.governance.declarations import OWN
+    from cenotaph.privacy.legible import visible
 
-
-def _summarise(store: "Store", it: "Proposal", show: Any = say) -> None:
     given = it.arguments if isinstance(it.arguments, dict) else None
     source = given.get("source") if given and it.action == "cenotaph.activate" else None
     arguments = (
@@ -44,29 +42,14 @@ def _summarise(store: "Store", it: "Proposal", show: Any = say) -> None:
         if it.status in ("awaiting_approval", "approved", "allowed")
         else None,
     }
-    output.facts({label: value and _visible(str(value)) for label, value in pairs.items()}, show)
-    if it.status in ("awaiting_approval", "approved"):
-        for line in _effects(store, it, source):
-            show(_visible(line.expandtabs()))
+    output.facts({label: value and visible(str(value)) for label, value in pairs.items()}, show)
+    if it.status in ("awaiting_approval", "approved") and given is not None and it.action.startswith(OWN):
+        effects = store.privacy.effects(it)
+        for line in effects and ["", *effects]:
+            show(visible(line.expandtabs()))
 
 
-def _effects(store: "Store", it: "Proposal", source: str | None) -> list[str]:
-    """What one of Cenotaph's own operations would do, which its arguments do not say."""
-    from cenotaph.governance.policy import parse
-
-    if source:
-        return ["", *(parse(source).changes_from(store.governance.policies()) or ["It is the set that is in force."])]
-    if it.action == "cenotaph.forget" and isinstance(subject := it.subjects[0], str):
-        purposes = it.arguments.get("purposes", ()) if isinstance(it.arguments, dict) else ()
-        plan = store.forget(subject, reason="Preview", purposes=purposes, dry_run=True)
-        return ["", f"This erases {counted(plan.events, 'event')}. It cannot be undone. {plan.why or ''}".strip()]
-    if it.action == "cenotaph.release" and isinstance(it.arguments, dict):
-        holds = [each for each in store.governance.holds() if each.position == it.arguments["hold"]]
-        return [line for each in holds for line in ("", f"The hold was placed because: {readable(each.reason)}")]
-    return []
-
-
-def _tell(store: "Store", it: "Proposal", as_json: bool) -> None:
+def _tell(store: "Store | Client", it: "Proposal", as_json: bool) -> None:
     if as_json:
         output.json_lines([it])
         return
@@ -325,7 +308,7 @@ def replay(place: Place, as_json: bool) -> None:
     Example:
       cenotaph governance replay --json
     """
-    with place.open(read_only=True) as store:
+    with place.open_store(read_only=True) as store:
         store.unlock()
         with output.progress("Replaying") as progress:
             found = store.governance.replay(progress=progress)

@@ -15,6 +15,7 @@ from cenotaph.cli.output import counted, note, say
 from cenotaph.errors import InputError, NotFoundError
 
 if TYPE_CHECKING:
+    from cenotaph.client import Client
     from cenotaph.log.events import Event
     from cenotaph.store import Store
 
@@ -88,10 +89,11 @@ def append(
 @json_option
 @click.pass_obj
 def import_(place: Place, /, file: BinaryIO, as_json: bool, **options: Any) -> None:
-    """Import conversations or events from JSON Lines or a JSON array.
+    """Import conversations, events or a zymi database.
 
-    FILE is - for standard input. The subject is found in user_id, user, subject or email. Bad input
-    imports nothing, and running an import again adds only what is not there yet.
+    FILE is JSON Lines, a JSON array or zymi's SQLite file, or - for standard input. The subject is
+    found in user_id, user, subject or email. Bad input imports nothing, and running an import again
+    adds only what is not there yet.
 
     \b
     Examples:
@@ -108,6 +110,11 @@ def import_(place: Place, /, file: BinaryIO, as_json: bool, **options: Any) -> N
         note(f"Took the subject from {done.subject_field}.")
     if done.format == "esaa" and not (options["subject"] or done.subject_field or options["no_subject"]):
         note("An ESAA log names no person, so its events are about nobody. Use --subject if that is wrong.")
+    if done.format == "zymi" and not (options["subject"] or options["subject_field"] or options["no_subject"]):
+        note(
+            "A run whose inputs name nobody is its own subject: "
+            "forget it by its name, or tie it to a person with `subject link`."
+        )
     if as_json:
         output.json_lines([done])
         return
@@ -178,7 +185,7 @@ def read(
             output.table(("Position", "Time (UTC)", "Stream", "Version", "Type", "Data"), map(_row, events))
 
 
-def _follow(store: "Store", stream: str | None, filters: dict[str, Any], as_json: bool) -> None:
+def _follow(store: "Store | Client", stream: str | None, filters: dict[str, Any], as_json: bool) -> None:
     after, limit = filters.pop("after"), filters.pop("limit")
     topics = {name: filters.pop(name) for name in ("subject", "type", "correlation_id")}
     if clashing := [name for name, value in filters.items() if value not in (None, False)]:

@@ -49,7 +49,7 @@ def init(
     if (ask and keys == "vault") or (vault_mount and keys != "vault"):
         raise InputError("--passphrase is for local keys, and --vault-mount for --keys vault")
     if (place.home / SETTINGS).exists() and not (db or keys or ledger or ask):
-        store, made = place.open(), f"Added the tenant {place.tenant} to the store"
+        store, made = place.open_store(), f"Added the tenant {place.tenant} to the store"
     else:
         passphrase = (
             click.prompt("New passphrase", hide_input=True, confirmation_prompt=True, err=True) if ask else None
@@ -90,7 +90,7 @@ def status(place: Place, as_json: bool) -> None:
     Example:
       cenotaph status --json
     """
-    with place.open(read_only=True) as store:
+    with place.open_store(read_only=True) as store:
         now, tenants = store.status(), store.tenants()
     if as_json:
         output.json_lines([now])
@@ -126,7 +126,7 @@ def backup(place: Place, log: Path | None, keys: Path | None) -> None:
     Example:
       cenotaph backup --log /mnt/logs/monday.db --keys /mnt/safe/monday.keys
     """
-    with place.open(read_only=True) as store, output.progress("Backing up"):
+    with place.open_store(read_only=True) as store, output.progress("Backing up"):
         store.backup(log=log, keys=keys)
     for what, file in (("log", log), ("keys", keys)):
         if file:
@@ -179,10 +179,10 @@ def reconcile(place: Place, every: bool, accept_lost_keys: bool, by: str | None,
     """
     import msgspec
 
-    with place.open() as store:
+    with place.open_store() as store:
         tenants = store.tenants(vanished=True) if every else [place.tenant]
     for tenant in tenants:
-        with place._replace(tenant=tenant).open() as store:
+        with place._replace(tenant=tenant).open_store() as store:
             store.unlock()
             with output.progress(f"Reconciling {tenant}") as progress:
                 done = store.reconcile(actor=by, accept_lost_keys=accept_lost_keys, progress=progress)
@@ -215,7 +215,7 @@ def rotate_keys(place: Place, protect: bool | None, by: str | None) -> None:
     Example:
       cenotaph rotate-keys --passphrase
     """
-    with place.open() as store:
+    with place.open_store() as store:
         store.unlock()
         new = click.prompt("New passphrase", hide_input=True, confirmation_prompt=True, err=True) if protect else None
         store.rotate_keys(actor=by, passphrase="" if protect is False else new)

@@ -80,7 +80,7 @@ def simulate(place: Place, where: str, as_json: bool) -> None:
     Example:
       cenotaph policy simulate ./policies
     """
-    with place.open(read_only=True) as store:
+    with place.open_store(read_only=True) as store:
         store.unlock()
         with output.progress("Simulating") as progress:
             found = store.governance.simulate(where, progress=progress)
@@ -99,7 +99,7 @@ def activate(place: Place, where: str, reason: str | None, by: str | None) -> No
     Example:
       cenotaph policy activate ./policies --reason "Cap refunds"
     """
-    with place.open() as store:
+    with place.open_store() as store:
         store.governance.activate(where, actor=by, reason=reason)
         say(f"The policy set {store.governance.policies().digest.hex()} is in force.")
 
@@ -113,7 +113,7 @@ def show(place: Place) -> None:
     Example:
       cenotaph policy show
     """
-    with place.open(read_only=True) as store:
+    with place.open_store(read_only=True) as store:
         active = store.governance.policies()
     for line in (f"// Digest {active.digest.hex()}", "", *active.text.splitlines()):
         say(line)

@@ -24,6 +24,7 @@ from cenotaph.cli.subjects import redact_texts
 from cenotaph.errors import InputError
 
 if TYPE_CHECKING:
+    from cenotaph.client import Client
     from cenotaph.store import Store
 
 
@@ -87,7 +88,7 @@ def forget(
         store.unlock()
         run = partial(store.forget, subject, reason=reason, actor=by, purposes=purposes, mentions=mentions)
         if not (yes or dry_run) and (plan := run(dry_run=True)).status == "planned":
-            also = ", and redacts the mentions in everyone's" if mentions else ""
+            also = f", and redacts the mentions in {counted(plan.mentions, 'event')} of others" if mentions else ""
             note(f"This erases {scope(plan)}{also}. It cannot be undone.{kept(plan)}")
             confirm(f"Forget {output.inert(subject)}?")
         with output.progress("Forgetting"):
@@ -106,7 +107,7 @@ def forget(
     conclude(done, as_json, mentions=bool(mentions))
 
 
-def _write_certificate(store: "Store", erasure: int, file: Path, addressee: str | None) -> None:
+def _write_certificate(store: "Store | Client", erasure: int, file: Path, addressee: str | None) -> None:
     from cenotaph import files
 
     page = file.suffix.lower() in (".html", ".htm")

@@ -131,7 +131,7 @@ def add(place: Place, name: str, url: str | None, purposes: tuple[str, ...], by:
     Example:
       cenotaph recipients add crm --url https://crm.example.org/erasures
     """
-    with place.open() as store:
+    with place.open_store() as store:
         store.privacy.recipients.add(name, url=url, purposes=purposes, actor=by)
     say(f"Registered {name}.")
 
@@ -147,7 +147,7 @@ def remove(place: Place, name: str, by: str | None) -> None:
     Example:
       cenotaph recipients remove crm
     """
-    with place.open() as store:
+    with place.open_store() as store:
         store.privacy.recipients.remove(name, actor=by)
     say(f"Removed {name}.")
 

@@ -53,7 +53,7 @@ def list_(place: Place, as_json: bool) -> None:
     Example:
       cenotaph schema list
     """
-    with place.open(read_only=True) as store:
+    with place.open_store(read_only=True) as store:
         stored, registry = store.stored_types(), store.registry
     rows = []
     for name, version in sorted({*stored, *(registry.current.items() if registry else ())}):
@@ -115,10 +115,10 @@ def check(place: Place, against: Path | None, registry: str | None, upcasters: P
     against = against or next(Path().glob("schemas.json"), None)
     stored: set[tuple[str, int]] = set()
     if has_store := (place.home / SETTINGS).exists():
-        with place.open(read_only=True) as store:
+        with place.open_store(read_only=True) as store:
             tenants = store.tenants()
         for tenant in tenants:
-            with place._replace(tenant=tenant).open(read_only=True) as store:
+            with place._replace(tenant=tenant).open_store(read_only=True) as store:
                 stored |= store.stored_types().keys()
     elif not against:
         raise InputError("there is neither a store nor an export to check against: pass --against FILE")

@@ -30,10 +30,13 @@ def sign(log: Log, audience: str, claims: dict[str, Any], role: Role = "checkpoi
     return (message + b"." + base64url_encode(log.keys.sign(log.tenant, role, signer.id, message))).decode()
 
 
-def _claims(token: str | bytes, key: VerifierKey | str, audience: str | list[str]) -> dict[str, Any]:
+def _claims(
+    token: str | bytes, key: VerifierKey | str, audience: str | list[str], *, timely: bool = True
+) -> dict[str, Any]:
     key = VerifierKey.parse(key) if isinstance(key, str) else key
     public = Ed25519PublicKey.from_public_bytes(key.public)
-    return jwt.decode(token, public, ["EdDSA"], {"require": ["exp", "jti"]}, audience=audience, issuer=log_of(key.name))
+    options: Any = {"require": ["exp", "jti"], "verify_exp": timely}
+    return jwt.decode(token, public, ["EdDSA"], options, audience=audience, issuer=log_of(key.name))
 
 
 def check_contract(
@@ -61,6 +64,14 @@ def check_contract(
     if not hmac.compare_digest(call_digest(bytes.fromhex(claims["key"]), call.encode()).hex(), claims["digest"]):
         raise ContractError("the contract is for another action, other resources or other arguments", intent)
     return intent
+
+
+def intent_of(contract: str, key: VerifierKey) -> UUID | None:
+    """The intent of a contract that this key signed, even if it has expired since."""
+    try:
+        return UUID(_claims(contract, key, CONTRACT, timely=False)["jti"])
+    except jwt.PyJWTError:
+        return None
 
 
 def check_notice(body: str | bytes, key: VerifierKey | str) -> dict[str, Any]:

@@ -31,7 +31,7 @@ class Caller:
             raise AuthenticationError(credentials.UNKNOWN) from None
         except RestoredError:
             raise RestoredError("the tenant's store was restored, and serves nothing until it is reconciled") from None
-        self._stopping, self._find = replica.stopping, find
+        self.stopping, self._find = replica.stopping, find
         self.tenant, self.store, self.limits = tenant, self.served.store, self.served.limits
         actor = self.holder.actor
         self.actor, self.kind, self.roles = actor.name, actor.kind, actor.roles
@@ -71,7 +71,7 @@ class Caller:
 
     def confirm(self) -> None:
         """For a long response: raise unless the caller would still be let in, and the replica goes on."""
-        if self._stopping.is_set():
+        if self.stopping.is_set():
             raise UnavailableError("this replica is stopping: try again")
         self.refresh()
 

@@ -6,7 +6,7 @@ from typing import Any
 from fastapi import FastAPI
 from fastapi.openapi.utils import get_openapi
 
-from cenotaph.service import problems
+from cenotaph.service import api, problems
 
 _TENANT = {"name": "tenant", "in": "path", "required": True, "schema": {"type": "string"}}
 _PROBLEM = {
@@ -21,6 +21,7 @@ def describe(app: FastAPI) -> dict[str, Any]:
     components = document.setdefault("components", {})
     components["securitySchemes"] = {"token": _BEARER}
     schemas = components.setdefault("schemas", {})
+    schemas |= api.SCHEMAS
     schemas["Problem"] = problems.Document.model_json_schema() | {"title": "Problem"}
     for name in ("HTTPValidationError", "ValidationError"):
         schemas.pop(name, None)

@@ -1,0 +1,172 @@
+"""Intents and contracts. The library trusts whoever calls it, so whose an intent is gets checked here."""
+
+from dataclasses import replace
+from functools import partial
+from time import monotonic
+from typing import Any
+
+from starlette.concurrency import run_in_threadpool
+
+from cenotaph.client import desk
+from cenotaph.client import governance as api
+from cenotaph.client.governance import RemoteGovernance, Started
+from cenotaph.errors import ConflictError, ContractError, ForbiddenError
+from cenotaph.governance import tokens
+from cenotaph.governance.declarations import OWN
+from cenotaph.governance.evidence import Proposal
+from cenotaph.governance.gate import refusal
+from cenotaph.governance.gating import checked
+from cenotaph.governance.intents import Intent
+from cenotaph.governance.tasks import Task, conclude
+from cenotaph.log import names
+from cenotaph.log.events import Unreadable
+from cenotaph.privacy.exporting import Withheld
+from cenotaph.proofs.control import Outcome, Redemption
+from cenotaph.service.access import Caller
+from cenotaph.service.api.routing import serves
+from cenotaph.service.api.watching import Watch
+
+_NOT_OWN = "the intent is someone else's"
+
+
+def _intent(caller: Caller, asked: api.NewIntent) -> Intent:
+    given = {name: getattr(asked, name) for name in asked.__struct_fields__}
+    return Intent(actor=caller.actor, **given)
+
+
+def _own(caller: Caller, intent: str, *unless: str) -> Proposal:
+    """The intent, if it is the caller's or they have one of these permissions."""
+    proposal = caller.store.governance.explain(intent)
+    if proposal.actor != caller.actor and not any(map(caller.may, unless)):
+        raise ForbiddenError(_NOT_OWN)
+    return proposal
+
+
+def _shown(caller: Caller, proposals: list[Proposal]) -> list[Proposal]:
+    """As much of each as the caller may see. Their own is withheld too, if they may no longer propose."""
+    if caller.may("approve") or caller.may("privacy"):
+        return proposals
+    own = caller.actor if caller.may("propose") else Withheld()
+    outline = caller.may("audit") or caller.may("read")
+    return [each if each.actor == own else _outline(each) for each in proposals if outline or each.actor == own]
+
+
+def _outline(it: Proposal) -> Proposal:
+    """Only what the log has in clear. What is erased still says so."""
+
+    def hidden(value: Any) -> Any:
+        return value if value is None or isinstance(value, Unreadable) else Withheld()
+
+    return replace(
+        it,
+        **{name: hidden(getattr(it, name)) for name in ("actor", "resources", "arguments", "reason")},
+        subjects=tuple(map(hidden, it.subjects)),
+        story=tuple(replace(each, actor=hidden(each.actor), details=hidden(each.details)) for each in it.story),
+    )
+
+
+@serves(api.PROPOSE)
+def propose(caller: Caller, asked: api.NewIntent) -> Proposal:
+    return caller.store.governance.propose(_intent(caller, asked))
+
+
+@serves(api.PROPOSE_ALL)
+def propose_all(caller: Caller, asked: api.NewIntents) -> list[Proposal]:
+    return caller.store.governance.propose_all([_intent(caller, each) for each in asked.intents])
+
+
+@serves(RemoteGovernance.explain)
+def explain(caller: Caller, intent: str) -> Proposal:
+    for proposal in _shown(caller, [caller.store.governance.explain(intent)]):
+        return proposal
+    raise ForbiddenError(_NOT_OWN)
+
+
+@serves(RemoteGovernance.approvals)
+def approvals(caller: Caller, asked: Any) -> list[Proposal]:
+    # A writer's page is counted among their own.
+    limit = asked.limit if any(map(caller.may, ("approve", "privacy", "audit", "read"))) else None
+    return _shown(caller, caller.store.governance.approvals(asked.after, limit))[: asked.limit]
+
+
+@serves(desk.EFFECTS)
+def effects(caller: Caller, intent: str) -> list[str]:
+    proposal = caller.store.governance.explain(intent)
+    caller.record_read("intents", [proposal.position])
+    return caller.store.privacy.effects(proposal)
+
+
+@serves(api.WAIT)
+async def wait(caller: Caller, asked: api.Wait, intent: str) -> Proposal:
+    governance, deadline = caller.store.governance, monotonic() + asked.timeout
+
+    def look() -> tuple[int, Proposal]:
+        caller.confirm()
+        return governance.position(), governance.wait(intent, 0)
+
+    await run_in_threadpool(_own, caller, intent, "approve", "privacy")
+    while True:
+        position, proposal = await run_in_threadpool(look)
+        if proposal.status != "awaiting_approval" or (left := deadline - monotonic()) <= 0:
+            return proposal
+        await Watch.of(caller).past(position, left)
+
+
+@serves(RemoteGovernance.revoke)
+def revoke(caller: Caller, asked: Any, intent: str) -> Proposal:
+    if _own(caller, intent, "approve").status == "running":
+        caller.require("approve")
+    return caller.store.governance.revoke(intent, by=caller.actor, reason=asked.reason)
+
+
+@serves(RemoteGovernance.contract)
+def contract(caller: Caller, intent: str) -> str:
+    return caller.store.governance.contract(_own(caller, intent).position)
+
+
+def _started(task: Task) -> Started:
+    """The task goes on in the caller's process."""
+    return Started(task.intent, task.expires)
+
+
+@serves(api.BEGIN)
+def begin(caller: Caller, asked: api.NewIntent) -> Started:
+    return _started(caller.store.governance._begin(checked(_intent(caller, asked)), None))
+
+
+@serves(api.REDEEM)
+def redeem(caller: Caller, asked: api.Redeem) -> Started:
+    redeeming = partial(caller.store.governance.redeem, resources=asked.resources, arguments=asked.arguments)
+    return _started(redeeming(asked.contract, asked.action))
+
+
+@serves(api.REDEEM_OWN)
+def redeem_own(caller: Caller, intent: str) -> Started:
+    proposal = _own(caller, intent)
+    if proposal.action.startswith(OWN):
+        raise ForbiddenError("Cenotaph carries out its own operations itself")
+    if proposal.status == "approved":
+        proposal = caller.store.governance.wait(intent, 0)
+    if proposal.status in ("awaiting_approval", "denied"):
+        raise refusal(proposal)
+    return _started(caller.store.governance._redeem(proposal.position, None))
+
+
+@serves(api.FINISH)
+def finish(caller: Caller, asked: api.Outcome, intent: str) -> None:
+    gate = caller.store.wiring().gate
+    error = None if asked.error is None else names.code(asked.error, "error")
+    case, _ = gate.find(intent)
+    if case.journal.name(case.actor) != caller.actor:
+        if asked.contract is None or not (redemption := case.last(Redemption)):
+            raise ForbiddenError(f"{_NOT_OWN}: only whoever holds its redeemed contract may finish it")
+        key = case.journal.view.state.trust.verifier_key(redemption.record.position)
+        if tokens.intent_of(asked.contract, key) != case.id:
+            raise ContractError("the contract is altered, or is for another intent", case.id)
+    try:
+        conclude(gate, case.position, error, asked.result)
+    except ConflictError:
+        # The same outcome again is a retry.
+        outcome = gate.find(intent)[0].last(Outcome)
+        if outcome is None or outcome.body.error != error:
+            raise

@@ -1,0 +1,117 @@
+"""Following the log: by long polling, and as server-sent events."""
+
+from collections.abc import AsyncIterator
+from time import monotonic
+from typing import Annotated, Any
+
+import msgspec
+from fastapi import Request
+from starlette.concurrency import run_in_threadpool
+from starlette.responses import Response, StreamingResponse
+
+from cenotaph.client import log
+from cenotaph.client.events import Code, Number, Strict
+from cenotaph.client.log import Changes, Topics
+from cenotaph.client.operations import Operation
+from cenotaph.errors import CenotaphError, InputError
+from cenotaph.service.access import Caller, needs
+from cenotaph.service.api.reading import feed, gather
+from cenotaph.service.api.routing import PRIVATE, parse, serves
+from cenotaph.service.api.watching import Watch
+from cenotaph.service.problems import Problem
+
+EVENT_STREAM = "text/event-stream"
+HEARTBEAT_SECONDS = 15
+
+
+class Listen(Strict):
+    type: list[Code] | Code | None = None
+    after: Number = 0
+    raw: bool = False
+
+
+_ABOUT = (
+    "Each message's `data` is an event, and tombstones come whatever the filters. Send the last `id` as "
+    "`Last-Event-ID` to resume. When the token is revoked or the service stops, a `problem` message ends the stream."
+)
+LISTEN = Operation(
+    "listen",
+    "GET /events/live",
+    "read",
+    f"Follow the log as server-sent events. {_ABOUT}",
+    Listen,
+    str,
+    file=EVENT_STREAM,
+)
+LISTEN_TO = Operation(
+    "listen_to",
+    "POST /events/live",
+    "read",
+    f"Follow a stream, a person or a correlation id as server-sent events. `after` is a position. {_ABOUT}",
+    Topics,
+    str,
+    safe=True,
+    file=EVENT_STREAM,
+)
+
+
+def _changes(caller: Caller, topics: Topics, after: int) -> tuple[Changes, list[int]]:
+    """What follows a position, and each event's own. Time may have passed, so the caller is checked again."""
+    caller.confirm()
+    source = feed(caller, raw=topics.raw)
+    generation, end = source.log.last_view.generation, source.log.records.size()
+    if after > end:
+        raise InputError(f"the log has no position {after} to start after")
+    batch = gather(caller, source.with_tombstones(topics.query(), after, end) if end > after else ())
+    position = batch.last.position if batch.last else end
+    return Changes(batch.events, position, position < end, generation), batch.positions
+
+
+@serves(log.FOLLOW)
+async def follow(caller: Caller, asked: log.Follow) -> Changes:
+    deadline, after = monotonic() + asked.wait, asked.after
+    asked.query()
+    while True:
+        changes, _ = await run_in_threadpool(_changes, caller, asked, after)
+        if changes.events or (left := deadline - monotonic()) <= 0:
+            return changes
+        await Watch.of(caller).past(after := changes.position, left)
+
+
+async def listen(request: Request, caller: Annotated[Caller, needs("read")]) -> Response:
+    asked = parse(request, await request.body(), Listen if request.method == "GET" else Topics)
+    topics = msgspec.convert(asked, Topics, from_attributes=True)
+    if resumed := request.headers.get("last-event-id"):
+        try:
+            topics.after = msgspec.convert(resumed, Number, strict=False)
+        except msgspec.ValidationError:
+            raise InputError("Last-Event-ID must be the id of a message, which is a position") from None
+    topics.query()
+    # Whatever is wrong from the start gets a status of its own.
+    first = await run_in_threadpool(_changes, caller, topics, topics.after)
+    headers = PRIVATE | {"X-Accel-Buffering": "no"}
+    return StreamingResponse(_messages(caller, topics, *first), headers=headers, media_type=EVENT_STREAM)
+
+
+async def _messages(caller: Caller, topics: Topics, changes: Changes, positions: list[int]) -> AsyncIterator[bytes]:
+    due = 0.0
+    try:
+        while True:
+            if positions or monotonic() >= due:
+                yield _framed(changes.events, positions, changes.position)
+                due = monotonic() + HEARTBEAT_SECONDS
+            after, more = changes.position, changes.more
+            del changes  # An idle listener keeps no plaintext.
+            if not more:
+                await Watch.of(caller).past(after, due - monotonic())
+            changes, positions = await run_in_threadpool(_changes, caller, topics, after)
+    except CenotaphError as error:
+        yield b"event: problem\ndata: %b\n\n" % bytes(Problem.of(error).response().body)
+
+
+def _framed(events: list[Any], positions: list[int], reached: int) -> bytes:
+    """Only the last piece of a split event has its position as id, so whoever resumes between two gets both."""
+    ids = (at - (at == following) for at, following in zip(positions, [*positions[1:], None], strict=False))
+    messages = [b"id: %d\ndata: %b\n\n" % pair for pair in zip(ids, events, strict=True)]
+    # A message without data moves the listener on past what it did not ask for, and keeps the connection open.
+    return b"".join(messages) + (b"" if positions[-1:] == [reached] else b"id: %d\n\n" % reached)

@@ -1,0 +1,128 @@
+"""From an operation to its route. Unless it has a handler of its own, it calls the library's method of its name."""
+
+import inspect
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from operator import attrgetter
+from typing import IO, Annotated, Any, NamedTuple, TypeVar
+
+import msgspec
+from fastapi import Request
+from starlette.concurrency import run_in_threadpool
+from starlette.responses import Response, StreamingResponse
+
+from cenotaph.client import wire
+from cenotaph.client.operations import JSON, RESULT_HEADER, TEXT, Operation
+from cenotaph.errors import InputError
+from cenotaph.service.access import Caller, needs
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+PREFIX = "/v1/tenants/{tenant}"
+PRIVATE = {"Cache-Control": "no-store"}
+"""No erasure would reach a cache on the way."""
+
+_NUMBER = Annotated[int, msgspec.Meta(ge=0, le=2**62)]
+_INTENT = Annotated[str, msgspec.Meta(pattern="^[0-9A-Fa-f-]{1,36}$", description="The intent's id, or its position.")]
+
+_handlers: dict[Operation, Callable[..., Any]] = {}
+
+
+class Download(NamedTuple):
+    file: IO[bytes]
+    result: Any
+
+
+def serves(operation: Operation) -> Callable[[F], F]:
+    """A handler takes the caller, the body if there is one, and the path's parameters. It may be a coroutine."""
+
+    def register(handler: F) -> F:
+        _handlers[operation] = handler
+        return handler
+
+    return register
+
+
+def parameter_type(name: str) -> Any:
+    return _INTENT if name == "intent" else _NUMBER
+
+
+def _call_library(operation: Operation, caller: Caller, asked: msgspec.Struct | None = None, **path: Any) -> Any:
+    given = msgspec.structs.asdict(asked) if asked else {}
+    acting = {operation.actor: caller.actor} if operation.actor else {}
+    return attrgetter(operation.name)(caller.store)(**given, **path, **acting, **operation.fixed)
+
+
+def parse(request: Request, body: bytes, kind: Any) -> Any:
+    """The body, or the query of a GET."""
+    query = request.query_params
+    try:
+        if request.method == "GET":
+            given = {name: values if len(values := query.getlist(name)) > 1 else values[0] for name in query}
+            return msgspec.convert(given, kind, strict=False)
+        if query:
+            raise InputError("this takes its arguments as JSON in the body, and none in the URL")
+        return wire.loads(body or b"{}", kind)
+    except msgspec.ValidationError as error:
+        raise InputError(f"the request is not as described: {error}") from None
+    except InputError:
+        raise
+    except (ValueError, RecursionError):
+        raise InputError("the request is not one JSON value in UTF-8, or is beyond the limits") from None
+
+
+def _path(request: Request, operation: Operation) -> dict[str, Any]:
+    found = {}
+    for name in operation.parameters:
+        try:
+            found[name] = msgspec.convert(request.path_params[name], parameter_type(name), strict=False)
+        except msgspec.ValidationError:
+            wanted = "its id, a UUID, or by its position" if name == "intent" else "a whole number"
+            raise InputError(f"the {name} is named by {wanted}") from None
+    return found
+
+
+def _respond(operation: Operation, caller: Caller, result: Any) -> Response:
+    if isinstance(result, Download):
+        headers = PRIVATE | {RESULT_HEADER: operation.summarise(result.result)}
+        headers["Content-Length"] = str(result.file.seek(0, 2))
+        return StreamingResponse(_chunks(result.file), headers=headers, media_type=operation.file)
+    if operation.gives is None:
+        return Response(status_code=204)
+    if operation.shows and (shown := _personal(result)):
+        caller.record_read(operation.shows, shown)
+    return Response(operation.encode(result), headers=PRIVATE, media_type=TEXT if operation.textual else JSON)
+
+
+def _personal(result: Any) -> list[int]:
+    """The positions of what a result shows, but for what is withheld."""
+    return [
+        each.number if hasattr(each, "number") else each.position
+        for each in (result if isinstance(result, list) else [result])
+        if not isinstance(getattr(each, "arguments", None), wire.STATES["withheld"])
+    ]
+
+
+def _chunks(file: IO[bytes]) -> Iterator[bytes]:
+    with closing(file):
+        file.seek(0)
+        while chunk := file.read(2**20):
+            yield chunk
+
+
+def endpoint(operation: Operation) -> Callable[..., Any]:
+    handler = _handlers.get(operation) or (lambda *given, **path: _call_library(operation, *given, **path))
+    waits = inspect.iscoroutinefunction(handler)
+
+    def start(request: Request, caller: Caller, body: bytes) -> Any:
+        asked = [parse(request, body, operation.takes)] if operation.takes else []
+        return handler(caller, *asked, **_path(request, operation))
+
+    async def serve(request: Request, caller: Annotated[Caller, needs(*operation.needs.split())]) -> Response:
+        body = await request.body() if operation.takes else b""
+        if waits:
+            result = await start(request, caller, body)
+            return await run_in_threadpool(_respond, operation, caller, result)
+        return await run_in_threadpool(lambda: _respond(operation, caller, start(request, caller, body)))
+
+    return serve
