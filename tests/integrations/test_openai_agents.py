@@ -10,10 +10,12 @@ from agents import (
     Runner,
     Session,
     SessionSettings,
+    ShellTool,
     function_tool,
     set_tracing_disabled,
 )
 from agents.testing import ModelStep, ScriptedModel, assistant_message, function_call
+from openai.types.responses import ResponseFunctionShellToolCall
 
 from cenotaph import ApprovalPendingError, ConflictError, NotFoundError, SubjectErasedError
 from cenotaph.agents import UnreadableError, context, trace
@@ -290,3 +292,28 @@ def test_of_two_attempts_at_one_paused_run_only_one_reaches_the_session(desk):
 
     assert len(desk.sent) == 1
     assert desk.kinds() == ["user", "function_call", "function_call_output", "assistant"]
+
+
+@pytest.mark.parametrize("kind", ["shell", "nested"])
+def test_a_shell_and_another_agents_tools_are_governed_too(desk, kind):
+    @function_tool(needs_approval=True)
+    async def send_email(to: str, body: str) -> str:
+        return desk.sent.append(body)
+
+    if kind == "shell":
+        tool = ShellTool(executor=lambda request: desk.sent.append(request) or "", needs_approval=True)
+        fields = {"id": "i", "call_id": "c0", "type": "shell_call", "status": "completed"}
+        call = ResponseFunctionShellToolCall(action={"commands": ["echo Ghent"]}, **fields)
+    else:
+        tool = Agent("inner", model=ScriptedModel([[SEND], DONE]), tools=[send_email]).as_tool("ask", "Delegates")
+        call = function_call("ask", {"input": "Tell Ada"}, call_id="c0")
+    agent = Agent("outer", model=ScriptedModel([[call], DONE]), tools=[tool])
+    runner = GovernedRunner(agent, CenotaphSession(desk.store, "s", subject=ADA), actor="mailer")
+    with pytest.raises(ApprovalPendingError):
+        asyncio.run(runner.run("Go"))
+    [waiting] = desk.governance.approvals()
+    assert ("Ghent" in json.dumps(waiting.arguments), desk.sent) == (True, [])
+
+    desk.governance.grant(waiting.id, by="sam", reason="Checked")
+    asyncio.run(runner.resume())
+    assert (len(desk.sent), desk.governance.explain(waiting.id).status) == (1, "succeeded")

@@ -206,7 +206,7 @@ class CenotaphSaver(BaseCheckpointSaver[int]):
         """Start the thread afresh, also when it is erased."""
         if self._store.version(stream := _stream(thread_id)):
             self._store.append(stream, [self._event(DELETED, {})])
-            self._threads.current(stream)
+            self._threads.drop(stream)
 
     def _prune(self, versions: Mapping[str, Sequence[int]]) -> None:
         markers = {stream: [self._event(PRUNED, {"versions": each})] for stream, each in versions.items() if each}

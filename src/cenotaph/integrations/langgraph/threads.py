@@ -171,6 +171,10 @@ class Threads:
         with self._lock:
             return self._cache.get(stream) or self._cache.setdefault(stream, Thread(self._backend, stream))
 
+    def drop(self, stream: str) -> None:
+        with self._lock:
+            self._cache.pop(stream, None)
+
     def known(self, stream: str) -> Thread:
         """The thread as this process last saw it. That will do for writing, which the log checks."""
         thread = self._entry(stream)

@@ -4,6 +4,7 @@ import asyncio
 import json
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from copy import deepcopy
 from typing import Any
 from uuid import UUID
 
@@ -112,7 +113,7 @@ class GovernedRunner:
         result = await Runner.run(self._agent, input, session=self._session, **options)
         if not result.interruptions:
             return result
-        await self._pause(self._session, result, {})
+        await self._pause(self._session, result, {}, options)
         return await self.resume(wait=wait, **options)
 
     async def resume(self, *, wait: float | None = 0, **options: Any) -> RunResult:
@@ -128,14 +129,21 @@ class GovernedRunner:
                 return result
         raise NotFoundError("the session has no paused run")
 
-    async def _pause(self, session: CenotaphSession, result: RunResult, waiting: dict[str, Any]) -> None:
-        state = result.to_state()
+    async def _pause(
+        self, session: CenotaphSession, result: RunResult, waiting: dict[str, Any], options: Options
+    ) -> None:
+        # A call can differ once it is saved and loaded, and the loaded one is what will run.
+        saved = result.to_state().to_json()
+        state = await self._load(saved, options)
         calls = {
             str(item.call_id): waiting.get(str(item.call_id)) or await asyncio.to_thread(self._propose, item)
             for item in state.get_interruptions()
         }
         new = [UUID(each["intent"]) for call, each in calls.items() if call not in waiting and "intent" in each]
-        await session.pause(state.to_json(), calls, new)
+        await session.pause(saved, calls, new)
+
+    async def _load(self, saved: dict[str, Any], options: Options) -> RunState[Any]:
+        return await RunState.from_json(self._agent, deepcopy(saved), context_override=options.get("context"))
 
     def _propose(self, item: ToolApprovalItem) -> dict[str, str]:
         name, session = item.qualified_name or "tool", self._session
@@ -159,7 +167,7 @@ class GovernedRunner:
         # It is read once more, since the person may have been forgotten during the wait.
         if not (current := await self._session.paused()) or current.id != paused.id:
             return None
-        state = await RunState.from_json(self._agent, current.metadata, context_override=options.get("context"))
+        state = await self._load(current.metadata, options)
         waiting = {call: current.data[call] for call in _waiting(proposals)}
         async with _Outcomes(options.get("hooks")) as outcomes:
             for item in state.get_interruptions():
@@ -178,7 +186,7 @@ class GovernedRunner:
             options = options | {"hooks": outcomes, "session": session}
             result = await Runner.run(self._agent, state, **options)
         if result.interruptions:
-            await self._pause(session, result, waiting)
+            await self._pause(session, result, waiting, options)
             return None
         await session.unpause()
         return result
