@@ -157,3 +157,37 @@ def test_rotating_keys_rewrites_no_record_and_everything_still_reads(site, store
     )
     assert first == second != last
     assert store.verify(deep=True).complete
+
+
+def test_a_rule_that_all_but_names_a_purpose_or_a_type_purges_nothing(local_site, later):
+    store = local_site.create()
+    misspelt = [Rule(keep_days=1), Rule(purpose="Billing", minimum_days=30)]
+    store.privacy.retention.set(misspelt, **WHY)
+    say(store, "marta", "invoice", purpose="billing")
+    later(2 * DAY)
+
+    for refused in (
+        lambda: store.privacy.retention.apply(actor="olga"),
+        lambda: store.forget("marta", **WHY),
+        lambda: store.privacy.retention.set(misspelt, **WHY),
+        lambda: store.privacy.retention.set([Rule(type="said.", keep_days=1)], **WHY),
+    ):
+        with pytest.raises(InputError, match="correct the rule"):
+            refused()
+
+    assert texts(store) == ["invoice"]
+    store.privacy.retention.set([*misspelt, Rule(purpose="billing", keep_days=1)], **WHY)
+    assert store.privacy.retention.apply(actor="olga").events == 1
+
+
+def test_an_empty_file_lifts_no_rule(local_site):
+    store, file = local_site.create(), local_site.folder / "retention.toml"
+    store.privacy.retention.set([Rule(minimum_days=30)], **WHY)
+
+    file.write_text("")
+    assert "rule = []" in local_site.cli("retention", "set", file, "--reason", "new", code=2).stderr
+    assert store.privacy.retention.rules() == [Rule(minimum_days=30)]
+
+    file.write_text("rule = []")
+    local_site.cli("retention", "set", file, "--reason", "new")
+    assert store.privacy.retention.rules() == []

@@ -4,8 +4,10 @@ A removal asks inside its own transaction, so it cannot pass a hold that committ
 """
 
 from collections.abc import Sequence
+from itertools import product
 from typing import NamedTuple
 
+from cenotaph.errors import InputError
 from cenotaph.governance import context
 from cenotaph.governance.journal import Journal
 from cenotaph.proofs.control import Named, Rule, is_control
@@ -40,14 +42,39 @@ def rules_in_force(journal: Journal) -> tuple[Rule, ...]:
     return tuple(entry.body.rules) if entry else ()
 
 
-def matching(rules: Sequence[Rule], purpose: str | None, kind: str) -> list[Rule]:
-    return [rule for rule in rules if rule.purpose in (None, purpose) and rule.type in (None, kind)]
+class Schedule:
+    """Rules, by the purpose and type that they are for."""
+
+    def __init__(self, rules: Sequence[Rule]) -> None:
+        self._rules = {(rule.purpose, rule.type): rule for rule in rules}
+        self._named = {(what, code) for rule in rules for what in ("purpose", "type") if (code := getattr(rule, what))}
+        self._spelt = {(what, _loosely(code)): code for what, code in self._named}
+
+    def matching(self, purpose: str | None, kind: str | None) -> list[Rule]:
+        """The most precise first: a purpose is more precise than a type.
+
+        Raises:
+            InputError: A rule all but names it. Passing over that rule could purge what it was meant to keep.
+        """
+        for what, code in (("purpose", purpose), ("type", kind)):
+            if code and (what, code) not in self._named and (near := self._spelt.get((what, _loosely(code)))):
+                raise InputError(
+                    f"a retention rule names the {what} {near}, and events have {code}: "
+                    f"correct the rule, or add one for {code}"
+                )
+        fitting = dict.fromkeys(product((purpose, None), (kind, None)))
+        return [self._rules[each] for each in fitting if each in self._rules]
+
+
+def _loosely(code: str) -> str:
+    return code.lower().rstrip(".:")
 
 
 class Keeper:
     def __init__(self, journal: Journal, time: int) -> None:
         self._state, self._time = journal.view.state, time
-        self._minimums = [rule for rule in rules_in_force(journal) if rule.minimum_days]
+        rules = rules_in_force(journal)
+        self._minimums = Schedule(rules) if any(rule.minimum_days for rule in rules) else None
         self.holds = {record.position: hold for record, hold in context.holds(journal, Topic.HOLD_ON.of())}
         holds = self.holds.values()
         self._streams = {hold.target for hold in holds if hold.on == "stream"}
@@ -72,6 +99,8 @@ class Keeper:
         }
         if part.stream in self._streams or not self._owners.isdisjoint(owners):
             return True
+        if is_control(part.stream) or not self._minimums:
+            return False
         purposes: list[str | None] = [key.purpose for key in keys] or [None]
-        rules = (rule for purpose in purposes for rule in matching(self._minimums, purpose, part.type))
-        return not is_control(part.stream) and any(self._time < part.time + rule.minimum_days * DAY for rule in rules)
+        rules = (rule for purpose in purposes for rule in self._minimums.matching(purpose, part.type))
+        return any(self._time < part.time + rule.minimum_days * DAY for rule in rules)

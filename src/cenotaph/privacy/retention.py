@@ -20,7 +20,7 @@ from cenotaph.log.selection import key_sources, merged
 from cenotaph.log.state import Key
 from cenotaph.log.view import View
 from cenotaph.privacy import people
-from cenotaph.privacy.keeping import DAY, Keeper, Part, matching, rules_in_force
+from cenotaph.privacy.keeping import DAY, Keeper, Part, Schedule, rules_in_force
 from cenotaph.privacy.revising import Revision
 from cenotaph.privacy.tombstones import Erasure, Tombstones, entomb, proposing
 from cenotaph.proofs import control
@@ -36,7 +36,7 @@ _INTENTS = {
 
 
 class _Rules(msgspec.Struct, forbid_unknown_fields=True):
-    rule: list[Rule] = []
+    rule: list[Rule] | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,9 +52,13 @@ class Due:
 
 def load_rules(file: str | Path) -> list[Rule]:
     try:
-        return msgspec.convert(tomllib.loads(Path(file).read_text("utf-8-sig")), _Rules).rule
+        rules = msgspec.convert(tomllib.loads(Path(file).read_text("utf-8-sig")), _Rules).rule
     except (OSError, ValueError, msgspec.ValidationError) as error:
         raise InputError(f"{file} cannot be used: {error}") from None
+    # An empty file is more often a failed save than a wish to lift every minimum period.
+    if rules is None:
+        raise InputError(f"{file} has no [[rule]]: to have no rules, write `rule = []`")
+    return rules
 
 
 def _checked(rules: Sequence[Rule]) -> list[Rule]:
@@ -62,13 +66,14 @@ def _checked(rules: Sequence[Rule]) -> list[Rule]:
         listed = msgspec.convert(msgspec.to_builtins(list(rules)), list[Rule])
     except (TypeError, msgspec.ValidationError) as error:
         raise InputError(f"the rules cannot be used: {error}") from None
+    first: dict[tuple[str | None, str | None], int] = {}
     for number, rule in enumerate(listed, 1):
         for value, what in ((rule.purpose, "purpose"), (rule.type, "type")):
             if value is not None:
                 names.code(value, f"{what} of rule {number}")
         if not (rule.keep_days or rule.minimum_days) or 0 < (rule.keep_days or 0) < rule.minimum_days:
             raise InputError(f"rule {number} needs keep_days, minimum_days or both, and not a minimum above the limit")
-        if any((rule.purpose, rule.type) == (other.purpose, other.type) for other in listed[: number - 1]):
+        if first.setdefault((rule.purpose, rule.type), number) != number:
             raise InputError(f"rule {number} is for the same purpose and type as an earlier one")
     return listed
 
@@ -78,7 +83,7 @@ class _Judge:
 
     def __init__(self, journal: Journal, time: int) -> None:
         self._view, self._time, self.keeper = journal.view, time, Keeper(journal, time)
-        self.rules = [rule for rule in rules_in_force(journal) if rule.keep_days]
+        self._schedule = Schedule(rules_in_force(journal))
 
     def purposes(self, keys: Sequence[bytes]) -> list[str | None]:
         return [key.purpose for key in self._view.state.keys([key for key in keys if is_erasable(key)]).values()] or [
@@ -88,8 +93,8 @@ class _Judge:
     def _expired(self, record: Record, purpose: str | None) -> bool:
         if is_control(record.stream) and (purpose is None or purpose.startswith("$") or record.type not in _INTENTS):
             return False
-        rule = max(matching(self.rules, purpose, record.type), key=_precision, default=None)
-        return rule is not None and self._time >= record.time + (rule.keep_days or 0) * DAY
+        days = next((rule.keep_days for rule in self._schedule.matching(purpose, record.type) if rule.keep_days), None)
+        return days is not None and self._time >= record.time + days * DAY
 
     def due(self, record: Record) -> tuple[list[int], bool]:
         """The parts that go now, and whether any that is past its time has to stay."""
@@ -102,11 +107,6 @@ class _Judge:
         if skeleton and all(self._expired(record, each) for each in self.purposes(record.shape.keys())):
             going += [] if self.keeper.keeps(Part.of(record, 0)) else [0]
         return going, not set(expired) <= set(going)
-
-
-def _precision(rule: Rule) -> tuple[bool, bool]:
-    """A rule for the purpose and the type beats one for the purpose, which beats one for the type."""
-    return rule.purpose is not None, rule.type is not None
 
 
 def standing_parts(view: View, record: Record) -> list[int]:
@@ -132,7 +132,14 @@ class Retention:
 
     def set(self, rules: Sequence[Rule], *, reason: str, actor: str | None) -> Proposal:
         """Put these rules in place of all earlier ones. Nothing expires until `apply`."""
-        return self._set(people.asking("retention", actor, (), reason, rules=msgspec.to_builtins(_checked(rules))))
+        listed, state = _checked(rules), self._log.state()
+        schedule = Schedule(listed)
+        # A misspelt rule is refused now, and not by the next erasure that meets it.
+        for record in state.records.scan(type=KeyAdded.kind) if any(rule.purpose for rule in listed) else ():
+            schedule.matching(state.body(record, KeyAdded).purpose, None)
+        for kind, _ in state.records.type_versions() if any(rule.type for rule in listed) else ():
+            schedule.matching(None, kind)
+        return self._set(people.asking("retention", actor, (), reason, rules=msgspec.to_builtins(listed)))
 
     def _scan(self, progress: Callable[[int, int], None] | None) -> Iterator[tuple[_Judge, Record, list[int], bool]]:
         journal, now = self._gate.journal()
