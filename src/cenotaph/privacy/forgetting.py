@@ -181,7 +181,7 @@ class Eraser:
         """The erasures that had to leave a key."""
         seen: set[bytes] = set()
         for tombstone, removal in self._gate.journal()[0].backwards(Topic.KEY_FROZEN.of()):
-            journal = self._gate.journal()[0]
+            journal, now = self._gate.journal()
             view = journal.view
             left = {key.id for key in view.state.keys(removal.frozen).values() if not key.erased} - seen
             seen.update(removal.frozen)
@@ -189,6 +189,7 @@ class Eraser:
                 if left and isinstance(name, str) and (person := people.find(view, name)):
                     survey = Survey(person, removal.purposes, set(removal.frozen) if removal.purposes else ())
                     survey.update(view, journal.at)
+                    survey.divide(view, Keeper(journal, now))
                     left -= {key.id for key in survey.keys}
                     yield tombstone, survey
 

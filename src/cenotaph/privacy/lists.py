@@ -17,6 +17,8 @@ _SEPARATORS = ",;\t|"
 _DECLARED = re.compile(r'"?sep=([^\n"])"?[,;\t| ]*(?:\n|\Z)', re.IGNORECASE)
 _PADDING = " \t\n\u00a0\u2007\u202f\u3000\u200b\u200e\u200f\ufeff"
 _SAVE_AS = 'save it from the spreadsheet as "CSV UTF-8"'
+_SAMPLE = 50
+"""How many rows a cell is compared with, to tell whether it is of their kind."""
 
 # Headers are matched in lower case, without spaces or punctuation.
 _PERSON = "(?:(?:data)?subject|user|customer|cust|client|member|person|account)"
@@ -266,7 +268,7 @@ def _under_header(lines: list[_Line], header: _Line, index: int) -> list[Row]:
         if line.number < header.number
         and _is_value(line.cell(index))
         and not line.cells[0].endswith(":")
-        and (not body or any(_alike(line.cell(index), other.cell(index)) for other in body))
+        and (not body or any(_alike(line.cell(index), other.cell(index)) for other in body[:_SAMPLE]))
     ]
     word = _word(header.cell(index))
     # A subject or a user name can be any word. Among numbers, a word is a second line of the header, or a note.
@@ -280,7 +282,11 @@ def _without_header(lines: list[_Line], index: int) -> list[Row]:
     for start, value in enumerate(values):
         if not _is_identifier(value):
             continue
-        if "@" in value or start == len(values) - 1 or any(_alike(value, other) for other in values[start + 1 :]):
+        if (
+            "@" in value
+            or start == len(values) - 1
+            or any(_alike(value, other) for other in values[start + 1 : start + _SAMPLE])
+        ):
             break
     else:
         raise InputError(

@@ -47,6 +47,7 @@ class Survey:
         """Other people's intents on those resources."""
         self._surveyed = 0
         self._judged: set[int] = set()
+        self._divided: tuple[object, Division] | None = None
 
     def update(self, view: View, last: int) -> None:
         called = {entry.position: name for name, entry in self.person.entries.items()}
@@ -114,6 +115,13 @@ class Survey:
         self._telling |= {record.position: record for record in view.state.load(telling)}
 
     def divide(self, view: View, keeper: Keeper) -> Division:
+        """Worked out again only if there is more of the person, or a signed record such as a hold has come."""
+        basis = view.generation, [key.id for key in self.keys], len(self._parts), len(self._repeats), len(self._telling)
+        if not self._divided or self._divided[0] != basis:
+            self._divided = basis, self._divide(view, keeper)
+        return self._divided[1]
+
+    def _divide(self, view: View, keeper: Keeper) -> Division:
         own = {key.id for key in self.keys}
         governing = {key.id for key in self.keys if key.purpose == GOVERNANCE}
         kept = {part for part in self._parts if part.type != Named.kind and keeper.keeps(part)} if keeper else set()
