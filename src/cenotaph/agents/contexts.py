@@ -189,7 +189,10 @@ def context(
     backend: Backend, run: Reference, *, at: int | None = None, agent: str | None = None, window: Window = WHOLE
 ) -> Context:
     """What a model would be given for a run, or an imported conversation, as of a position in the log."""
-    past = history(backend, run)
+    return project(history(backend, run), at, agent, window)
+
+
+def project(past: History, at: int | None, agent: str | None, window: Window) -> Context:
     return build(View(past, agent, len(past.entries) - 1 if at is None else past.place(at)), window)
 
 

@@ -14,7 +14,7 @@ from cenotaph.schema.models import EventModel
 _CHAT = {f"{role.capitalize()}Message": role for role in ("system", "developer", "user", "assistant", "tool")}
 _CHAT |= {"FunctionMessage": "tool", "Message": "user"}
 _ROLES = _CHAT | {v.ModelAnswered.event_name: "assistant", v.ToolReturned.event_name: "tool"}
-_GIST = ("name", "message", "content", "text", "query", "result", "error", "program")
+_GIST = ("name", "message", "content", "text", "query", "result", "error", "program", "body")
 
 
 class Entry:
@@ -29,7 +29,7 @@ class Entry:
             data = {name: value if isinstance(value, Unreadable) else _plain(data, name) for name, value in data}
         if self.type in _CHAT and not isinstance(data, Unreadable):
             data = {"message": data if isinstance(data, dict) else {"content": data}}
-        elif not (self.type.startswith("agent.") or isinstance(data, Unreadable)):
+        elif not (self.type.startswith(("agent.", "otel.")) or isinstance(data, Unreadable)):
             data = {"content": data}
         self._fields: dict[str, Any] | Unreadable = data if isinstance(data, dict | Unreadable) else {}
         self.ref: str | None = self.known("ref")

@@ -94,8 +94,7 @@ class History:
             place = self.index[entry.position] = len(self.entries)
             self.entries.append(entry)
             if entry.ref and (kind := _OPENERS.get(entry.type)):
-                outer = self.activities.get(entry.within or "")
-                self.activities[entry.ref] = Activity(kind, entry, outer.depth + 1 if outer else 0)
+                self.activities[entry.ref] = Activity(kind, entry, self.depth(entry))
             elif entry.ref in self.activities:
                 self.activities[entry.ref].later.append(entry)
             if role := entry.role:
@@ -124,6 +123,10 @@ class History:
     @property
     def steps(self) -> list[Activity]:
         return [each for each in self.activities.values() if each.kind == "step"]
+
+    def depth(self, entry: Entry) -> int:
+        """How many steps it is inside."""
+        return outer.depth + 1 if (outer := self.activities.get(entry.within or "")) else 0
 
     def inherited(self, entry: Entry) -> bool:
         """Whether the entry is in the stream of a run that this one was forked from."""

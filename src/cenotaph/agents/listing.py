@@ -10,6 +10,9 @@ from cenotaph.agents.backend import Backend
 from cenotaph.agents.entries import Entry, shown
 from cenotaph.log.events import Unreadable
 
+_TRACE = "otel.RootSpan"
+"""A trace is listed as a run once its root span has come, which is when it has ended."""
+
 _STATUSES = {
     v.RunCompleted.event_name: "completed",
     v.RunFailed.event_name: "failed",
@@ -37,16 +40,19 @@ class RunInfo:
 
     @classmethod
     def of(cls, first: Entry, last: Entry) -> Self:
-        """From the first and the last event of its stream."""
+        """From the first and the last event of its stream. For a trace, `first` is its root span."""
         status = (last.is_a(v.RunPaused) and last.known("status")) or _STATUSES.get(last.type, "running")
+        if first.type == _TRACE:
+            status = "ended" if first.gap else "failed" if first["status"] == "error" else "completed"
         parent, intent = first.known("parent"), status == "waiting" and last.known("intent")
         return cls(
             first.event.id,
             first.position,
             first.event.stream,
             status,
-            first["program"],
-            first.event.subjects,
+            first["name" if first.type == _TRACE else "program"],
+            # No person's identifier begins with a space. One that does holds a trace until its user is known.
+            tuple(each for each in first.event.subjects if not str(each).startswith(" ")),
             first.time,
             last.time,
             last.event.version,
@@ -74,7 +80,8 @@ class RunInfo:
 
 def runs(backend: Backend, *, limit: int = 20, before: int | None = None, subject: str | None = None) -> list[RunInfo]:
     """The newest runs that began before a position. It costs one indexed read, and one more for each run."""
-    starts = backend.read_all(type=v.RunStarted, subject=subject, before=before, backwards=True, limit=limit, raw=True)
+    kinds = (v.RunStarted.event_name, _TRACE)
+    starts = backend.read_all(type=kinds, subject=subject, before=before, backwards=True, limit=limit, raw=True)
     return [
         RunInfo.of(Entry(first), Entry(last))
         for first in starts

@@ -40,8 +40,10 @@ class Link:
         return self.entry.to_dict() | {"branches": [each.to_dict() for each in self.branches], "intent": decided}
 
 
-def trace(backend: Backend, event: Reference, *, whole: bool = False) -> list[Link]:
+def trace(backend: Backend, event: Reference, *, whole: bool = False, limit: int | None = None) -> list[Link]:
     """The causal tree of any event, from the user's message down to it. With `whole`, from its very first cause.
+
+    `limit` keeps that many links, the nearest to the event.
 
     Raises:
         NotFoundError: There is no such event.
@@ -49,7 +51,7 @@ def trace(backend: Backend, event: Reference, *, whole: bool = False) -> list[Li
     nearby: dict[UUID, Event] = {}
     trunk: dict[UUID, Entry] = {}
     current: Event | None = find_event(backend, event)
-    while current and current.id not in trunk:
+    while current and current.id not in trunk and len(trunk) != limit:
         if current.id not in nearby and not current.type.startswith("$"):
             around = backend.read(current.stream, max(0, current.version - _BEFORE), before=current.version + _AFTER)
             nearby |= {each.id: each for each in around}

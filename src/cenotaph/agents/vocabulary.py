@@ -125,6 +125,12 @@ class Summarized(Referring, name="agent.Summarized"):
     seen: NotPersonal[int] = 0
 
 
+class SummarySkipped(RunEvent, name="agent.SummarySkipped"):
+    """There was nothing new to summarise. A replay has to know that too."""
+
+    agent: str | None = None
+
+
 class ToolCalled(Referring, name="agent.ToolCalled"):
     name: Any
     arguments: Any = None

@@ -1,0 +1,188 @@
+"""A run from its opening to its closing in one process: its steps, and the start of its tool calls."""
+
+from collections import defaultdict, deque
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any, TypedDict
+from uuid import UUID
+
+from cenotaph.agents import vocabulary as v
+from cenotaph.agents.backend import Backend
+from cenotaph.agents.calling import HALTS, Outcome, described
+from cenotaph.agents.entries import Entry
+from cenotaph.agents.errors import ChangedError, InDoubtError
+from cenotaph.agents.family import Family
+from cenotaph.agents.forks import correlation_of, require_run, reusable
+from cenotaph.agents.histories import Activity
+from cenotaph.agents.journal import Journal, Scope, Subject, alike, new_ref, people_of, plain
+from cenotaph.errors import ApprovalPendingError, CenotaphError, InputError, NotFoundError
+from cenotaph.log import names
+from cenotaph.log.events import DEFAULT_PURPOSE
+
+
+class Opening(TypedDict, total=False):
+    """A new run needs `subject`. An existing one has its own subject, input and purpose, which must not differ."""
+
+    subject: Subject
+    input: Any
+    purpose: str
+    actor: str | None
+    program: str | None
+    conversation: bool
+
+
+class Session:
+    """Like its journal, it is used for one piece of work at a time."""
+
+    def __init__(self, backend: Backend, name: str, given: Opening) -> None:
+        # The service's client acts under its token's name, and no other.
+        actor = given.get("actor") or getattr(backend, "actor", None)
+        self.journal = journal = Journal(backend, name, actor, conversation=bool(given.get("conversation")))
+        self.family, self.scope = Family(journal), Scope(journal, None, None)
+        past = journal.history
+        self.input = self._reopen(given) if past.own else self._create(given)
+        self._steps: dict[str, UUID] = {}
+        self._effects: defaultdict[str, list[Activity]] = defaultdict(list)
+        for each in past.activities.values():
+            if any(e.is_a(v.ToolStarted) for e in each.later) and each.last.position > journal.settled:
+                self._effects[repr(each.name)].append(each)
+        self._doubtful = [each for each in past.activities.values() if each.status == "started"]
+        self._reusable: defaultdict[tuple[str | None, str], deque[Activity]] = defaultdict(deque)
+        if past.parent and (resumed := past.own[0].known("from_step")) in past.parent.activities:
+            for each in reusable(past.parent, resumed).values():
+                if each.last.position not in past.index:
+                    self._reusable[each.start.within, repr(each.name)].append(each)
+
+    def _create(self, given: Opening) -> Any:
+        if "subject" not in given:
+            raise NotFoundError("there is no such run. To start one, give its subject: a person, several, or None")
+        journal = self.journal
+        journal.subjects = people_of(given["subject"])
+        journal.purpose = names.code(given.get("purpose", DEFAULT_PURPOSE), "purpose")
+        started = v.RunStarted(input=plain(given.get("input")), program=given.get("program"))
+        journal.record(self.scope, started, people=set(journal.subjects))
+        return started.input
+
+    def _reopen(self, given: Opening) -> Any:
+        journal = self.journal
+        root = require_run(journal.history).require()
+        journal.subjects, journal.correlation = root.people, correlation_of(root)
+        journal.purpose = (*root.event.purposes, given.get("purpose", DEFAULT_PURPOSE))[0]
+        journal.actor = journal.actor or (actor if isinstance(actor := root.event.actor, str) else None)
+        journal.replayed(self.scope, root)
+        for what, same in {
+            "subject": "subject" not in given or people_of(given["subject"]) == root.people,
+            "input": "input" not in given or alike(plain(given["input"]), root["input"]),
+            "purpose": given.get("purpose", journal.purpose) == journal.purpose,
+        }.items():
+            if not same:
+                raise ChangedError(f"the run was started with another {what}: give the new run a name of its own")
+        if journal.conversation and journal.settled:
+            self.scope.cause = journal.entry(journal.settled).event.id
+        return plain(root["input"])
+
+    def close(self, error: BaseException | None, result: Any) -> None:
+        """Record how the run stands, unless the log says so already."""
+        journal = self.journal
+        if error is None:
+            if skipped := [each for each in self._doubtful if not self._passed(each)]:
+                self.close(doubt := InDoubtError(skipped[0].last.position), None)
+                raise doubt
+            if journal.last != v.RunCompleted.event_name:
+                journal.record(self.scope, v.RunCompleted(result=plain(result)))
+            return
+        ending: v.RunEvent
+        if isinstance(error, ApprovalPendingError):
+            ending = v.RunPaused(status="waiting", intent=error.intent)
+        elif isinstance(error, InDoubtError):
+            ending = v.RunPaused(status="in_doubt")
+        elif isinstance(error, Exception) and not isinstance(error, HALTS):
+            ending = v.RunFailed(error=described(error))
+        else:
+            return
+        # The program's own error matters more than one from recording it.
+        with suppress(CenotaphError):
+            last = journal.catch_up().own[-1]
+            if not (isinstance(ending, v.RunPaused) and last.is_a(v.RunPaused) and last["status"] == ending.status):
+                journal.record(Scope(journal, None, last.event.id), ending)
+
+    # Steps
+
+    def begin_step(
+        self, scope: Scope, name: str, inputs: list[Any], needs: Sequence[str] | None, people: set[str] | None
+    ) -> tuple[UUID, Entry | None]:
+        """The step's ref, and its end if it has one."""
+        journal, needs = self.journal, [needs] if isinstance(needs, str) else needs
+        if not self._steps.keys() >= set(needs or ()):
+            raise InputError("`needs` names a step that has not begun")
+        refs = None if needs is None else [self._steps[each] for each in needs]
+        started = v.StepStarted(ref=new_ref(), name=names.text(name, "step's name"), input=inputs, needs=refs)
+
+        def same(entry: Entry) -> bool:
+            return alike(entry["input"], inputs)
+
+        found = journal.replay(scope, started, same)
+        if self._reuse(scope, started, found):
+            found = found or journal.replay(scope, started, same)
+        if found is None:
+            journal.record(scope, started, people=people and journal.people | people)
+            self._steps[name] = started.ref
+            return started.ref, None
+        ref = self._steps[name] = UUID(found.ref)
+        step = journal.history.activities[str(ref)]
+        return ref, journal.replayed(scope, step.last) if step.status == "done" else None
+
+    def _reuse(self, scope: Scope, started: v.StepStarted, begun: Entry | None) -> bool:
+        """Take a step over from the parent, if it has the same inputs and depends on nothing that ran again."""
+        journal, needs = self.journal, None if started.needs is None else [str(each) for each in started.needs]
+        waiting = self._reusable[scope.ref, repr(started.name)]
+        for step in waiting:
+            start = journal.entry(step.start.position).require()
+            if start.ref == begun.ref if begun else alike([start["input"], start["needs"]], [started.input, needs]):
+                waiting.remove(step)
+                known = len(journal.catch_up().entries)
+                journal.record(scope, v.StepReused(ref=UUID(start.ref)))
+                journal.expect(each for each in journal.catch_up().entries[known:] if each.position == start.position)
+                return True
+        return False
+
+    # Tool calls
+
+    def begin_call(
+        self, scope: Scope, called: v.ToolCalled, people: set[str], *, in_order: bool
+    ) -> tuple[v.ToolCalled, Entry | Outcome | None]:
+        """The call as it is recorded, and its outcome, or else its latest event if an earlier process began it."""
+        journal = self.journal
+
+        def same(entry: Entry) -> bool:
+            return alike([entry["arguments"], entry["call_id"]], [called.arguments, called.call_id])
+
+        if (found := journal.replay(scope, called, same)) is None:
+            self._require_no_repeat(called, in_order=in_order)
+            journal.record(scope, called, people=journal.people | people)
+            return called, None
+        call = journal.history.activities[found.ref or ""]
+        last = journal.replayed(scope, next((each for each in call.later if each.is_a(v.ToolReturned)), call.last))
+        return called.model_copy(update={"ref": UUID(found.ref)}), Outcome.of(last) if last.is_a(
+            v.ToolReturned
+        ) else last
+
+    def _require_no_repeat(self, called: v.ToolCalled, *, in_order: bool) -> None:
+        """A step that was renamed or moved does not find its record, and would make its calls a second time."""
+        strict = in_order and not self.journal.conversation
+        effects = self._effects[repr(called.name)]
+        effects[:] = (each for each in effects if not self._passed(each))
+        for each in effects:
+            if strict or alike(each.start.known("arguments"), called.arguments):
+                raise ChangedError(
+                    f"the run called this tool at position {each.start.position}, in a step that the program has not "
+                    "come to this time: resume from that step, or start a new run"
+                )
+
+    def _passed(self, call: Activity) -> bool:
+        """Whether the program has replayed a call, or something finished that holds it."""
+        taken, outer = self.journal.taken, call
+        while around := self.journal.history.activities.get(outer.start.within or ""):
+            if (outer := around).status == "done" and outer.last.position in taken:
+                return True
+        return call.start.position in taken
