@@ -1,7 +1,7 @@
 import asyncio
 from uuid import uuid4
 
-from cenotaph import DatabaseUnavailableError, Intent
+from cenotaph import DatabaseUnavailableError, Intent, NewEvent
 from cenotaph.agents import Transcript
 from cenotaph.agents import vocabulary as v
 from cenotaph.cli.observer import Observer
@@ -39,6 +39,8 @@ def follow_and_forget(store, reader):
         assert "Waiting approvals" in await screen()
         start(store, "first", BEN, "plan")
         assert "plan" in await screen()
+        store.append("first", [NewEvent.of(v.StepStarted(ref=uuid4(), name="check"), subject=BEN)])
+        assert "check" in await screen()
 
         start(store, "second", ADA, "research")
         store.governance.propose(Intent("send_email", actor="bot", subject=ADA, arguments={"body": "Ghent"}))
@@ -46,6 +48,17 @@ def follow_and_forget(store, reader):
         assert all(text in shown for text in ("second", "plan", "send_email", "0 of 1", "Ghent"))
         assert f"home of {ADA}" in await screen("up")
         assert "approvals grant" in await screen("tab", "tab")
+
+        position = store.governance.position()
+        await screen()
+        assert store.governance.position() == position, "looking at a still log adds nothing to it"
+
+        other = store.governance.propose(Intent("refund", actor="bot", subject=BEN))
+        store.append("second", [NewEvent.of(v.RunFailed(), subject=ADA)])
+        shown = await screen()
+        assert all(text in shown for text in ("refund", "failed"))
+        store.governance.deny(other.id, by="olga", reason="No")
+        assert "refund" not in await screen()
 
         store.forget(ADA, reason="asked")
         shown = await screen()

@@ -1,8 +1,12 @@
 """The integrations with a client in the store's place."""
 
+import asyncio
+
 import pytest
+from click.testing import CliRunner
 
 from cenotaph.agents import UnreadableError
+from cenotaph.cli import main
 from tests.client.conftest import connect, service, tenant  # noqa: F401
 from tests.integrations import test_langgraph as graphs
 from tests.integrations.test_mcp import propose_and_wait, record_and_explain
@@ -35,3 +39,14 @@ def test_an_mcp_agent_records_and_proposes(connect, tenant):
 
 def test_observe_follows_the_service(connect, tenant):
     follow_and_forget(tenant.store, connect("reader", "approver", name="sam"))
+
+
+def test_the_mcp_command_acts_under_its_tokens_name(service, tenant, monkeypatch):
+    def serve(server):
+        asyncio.run(server.call_tool("record", {"stream": "notes", "text": "Hi", "subjects": [graphs.ADA]}))
+
+    monkeypatch.setattr("mcp.server.MCPServer.run", serve)
+    token = tenant.token("writer", "reader", name="scribe")
+
+    assert CliRunner().invoke(main, ["--url", service.url, "mcp"], env={"CENOTAPH_TOKEN": token}).exit_code == 0
+    assert [event.actor for event in tenant.store.read("mcp/notes")] == ["scribe"]

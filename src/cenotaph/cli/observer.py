@@ -1,9 +1,9 @@
-"""The screen of `observe`. All that it shows comes from one reading of the log, which the next replaces whole."""
+"""The screen of `observe`."""
 
 import asyncio
-import time
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
 from typing import ClassVar, NamedTuple
 
 from rich.text import Text
@@ -12,16 +12,14 @@ from textual.binding import Binding, BindingType
 from textual.containers import VerticalScroll
 from textual.widgets import DataTable, Footer, Static
 
-from cenotaph import agents
 from cenotaph.agents import Activity, Backend, RunInfo
 from cenotaph.agents.entries import shown
 from cenotaph.cli.output import inert, readable, when
 from cenotaph.errors import CenotaphError
 from cenotaph.governance.evidence import Proposal
+from cenotaph.integrations.watch import Watch
 
 _POLL_SECONDS = 0.5
-_EXPIRY_SECONDS = 30
-"""An approval runs out with no new record, so even a still log is read again this often."""
 _CELL, _DETAIL, _STEPS = 200, 100_000, 500
 _NAME = 28
 
@@ -43,7 +41,7 @@ _COLOURS = {
 
 
 class Row(NamedTuple):
-    key: str
+    key: int
     cells: Sequence[object]
     details: dict[str, object]
 
@@ -62,7 +60,7 @@ def _cells(first: object, *rest: object) -> list[Text]:
 def _run(run: RunInfo) -> Row:
     about = readable(run.subjects)
     return Row(
-        str(run.position),
+        run.position,
         (run.status, when(run.updated), run.events, run.name, run.program, about),
         {"Run": run.name, "Id": str(run.id), "About": about, "Started": when(run.started)}
         | {"Forked from": run.parent and str(run.parent), "Waits for": run.intent and str(run.intent)},
@@ -72,7 +70,7 @@ def _run(run: RunInfo) -> Row:
 def _step(activity: Activity) -> Row:
     name = "  " * activity.depth + shown(activity.name or "")
     return Row(
-        str(activity.start.position),
+        activity.start.position,
         (
             activity.status,
             activity.kind,
@@ -86,7 +84,7 @@ def _step(activity: Activity) -> Row:
 def _approval(intent: Proposal) -> Row:
     count, expires = f"{intent.approvals} of {intent.quorum}", intent.expires and when(intent.expires)
     return Row(
-        str(intent.position),
+        intent.position,
         (intent.position, intent.action, intent.actor, count, expires, intent.arguments),
         {"Action": intent.action, "Arguments": intent.arguments, "Resources": readable(intent.resources)}
         | {"About": readable(intent.subjects), "Reason": intent.reason, "Why": intent.why}
@@ -113,10 +111,10 @@ class Observer(App[None]):
 
     def __init__(self, store: Backend, limit: int) -> None:
         super().__init__()
-        self._store, self._limit = store, limit
+        self._new_watch = partial(Watch, store, limit)
+        self._watched = self._new_watch()
         self._rows: dict[str, list[Row]] = {name: [] for name in _COLUMNS}
         self._pane = "runs"
-        self._read_at: tuple[int, str | None, float] | None = None
         self._polling = asyncio.Lock()
         self._wake = asyncio.Event()
 
@@ -145,33 +143,30 @@ class Observer(App[None]):
         async with self._polling:
             chosen = self._chosen("runs")
             try:
-                rows, status = await asyncio.to_thread(self._read, chosen and chosen.key)
+                rows, status = await asyncio.to_thread(self._read, chosen.key if chosen else None)
             except Exception as error:  # noqa: BLE001 - Textual would print it with every local variable
                 # An erasure could go unnoticed now, so nothing stays on the screen.
                 cause = error if isinstance(error, CenotaphError) else f"an unexpected {type(error).__name__}"
-                self._read_at, rows = None, {name: [] for name in _COLUMNS}
+                self._watched, rows = self._new_watch(), {name: [] for name in _COLUMNS}
                 status = Text(inert(f"The log cannot be read: {cause}. Trying again."), "bold red")
             self.query_one("#status", Static).update(status)
             for name, new in rows.items():
                 self._fill(name, new)
             self._show_details()
 
-    def _read(self, run: str | None) -> tuple[dict[str, list[Row]], Text]:
-        """A still log costs one query. An erasure is a record too, so it is never missed."""
-        position = self._store.governance.position()
-        status = Text(f"Cenotaph, live at position {position:,}", "bold")
-        if (now := (position, run, time.monotonic() // _EXPIRY_SECONDS)) == self._read_at:
+    def _read(self, run: int | None) -> tuple[dict[str, list[Row]], Text]:
+        watch = self._watched
+        before = watch.position, watch.chosen, watch.approvals
+        watch.update(run)
+        status = Text(f"Cenotaph, live at position {watch.position:,}", "bold")
+        if before == (watch.position, watch.chosen, watch.approvals):
             return {}, status
-        runs = agents.runs(self._store, limit=self._limit)
-        chosen = next((each for each in runs if str(each.position) == run), runs[0] if runs else None)
-        activities = [*agents.history(self._store, chosen.id).activities.values()] if chosen else []
-        rows = {
-            "runs": list(map(_run, runs)),
+        activities = [*watch.chosen.activities.values()] if watch.chosen else []
+        return {
+            "runs": list(map(_run, watch.runs)),
             "steps": list(map(_step, activities[-_STEPS:])),
-            "approvals": list(map(_approval, self._store.governance.approvals())),
-        }
-        self._read_at = now
-        return rows, status
+            "approvals": list(map(_approval, watch.approvals)),
+        }, status
 
     def _chosen(self, name: str) -> Row | None:
         rows, at = self._rows[name], self.query_one(f"#{name}", DataTable).cursor_row
