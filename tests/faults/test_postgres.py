@@ -3,15 +3,16 @@
 import random
 import signal
 import threading
-from contextlib import closing
+from contextlib import closing, suppress
 
 import pytest
 
 from cenotaph import DatabaseUnavailableError
+from cenotaph.keys.local import LocalKeys
 from tests.faults import workload
 from tests.faults.cutter import Cutter
 from tests.faults.scale import times
-from tests.servers import Postgres
+from tests.servers import Postgres, wait_until
 from tests.stores import Site
 
 pytestmark = pytest.mark.timeout(times(120, 3600))
@@ -81,3 +82,24 @@ def test_a_server_that_crashes_under_load_loses_nothing_and_the_same_store_goes_
             workload.check(store, step)
 
         workload.finish(store, step)
+
+
+def test_a_server_that_ends_idle_transactions_is_not_taken_for_a_damaged_one(tmp_path, postgres, monkeypatch):
+    """Hosted servers set such a limit, and a slow key store is enough to reach it."""
+    with closing(Site(tmp_path, postgres)) as site:
+        site.create().close()
+        site.sql(f"ALTER DATABASE {site.url.rpartition('/')[2]} SET idle_in_transaction_session_timeout = '200ms'")
+        store, create = site.open(), LocalKeys.create
+        idle = "SELECT 1 FROM pg_stat_activity WHERE datname = current_database() AND state = 'idle in transaction'"
+
+        def slowly(*arguments):
+            wait_until(lambda: not site.sql(idle))
+            return create(*arguments)
+
+        monkeypatch.setattr(LocalKeys, "create", slowly)
+        with suppress(DatabaseUnavailableError):
+            workload.take(store, 0)
+        monkeypatch.undo()
+
+        site.sql(f"ALTER DATABASE {site.url.rpartition('/')[2]} RESET ALL")
+        workload.finish(site.open(), 0)
