@@ -32,6 +32,7 @@ from cenotaph import (
     Store,
     SubjectErasedError,
     SubjectId,
+    Tombstone,
     Unreadable,
 )
 from cenotaph.privacy import mentions, people
@@ -93,7 +94,7 @@ class Desk(RuleBasedStateMachine):
     def __init__(self, site, tenant, later, tally):
         super().__init__()
         self.site, self.tenant, self.later, self.tally = site, tenant, later, tally
-        self.backup = None
+        self.backup, self.copies = None, {}
         self.store, self.other = (Store.open(site.home, tenant=tenant) for _ in range(2))
         self.store.add_tenant()
         self.model, self.checkpoint, self.written = Model(), self.store.checkpoint(), []
@@ -170,22 +171,28 @@ class Desk(RuleBasedStateMachine):
         life = self.model.lives.get(about[0])
         self.append(f"with {about[0]} {life.number if life else 0}", about, purpose, word)
 
-    @rule(name=names, purpose=purposes)
-    def forget_a_purpose(self, name, purpose):
-        self.forget(name, purpose)
+    @rule(name=names, purpose=purposes, word=st.none() | words)
+    def forget_a_purpose(self, name, purpose, word):
+        self.forget(name, purpose, word)
 
-    @rule(name=names, purpose=st.none())
-    def forget(self, name, purpose):
+    @rule(name=names, purpose=st.none(), word=st.none() | words)
+    def forget(self, name, purpose, word):
         life = self.known(name)
         status = self.store.forget(
-            name, purposes=[purpose] if purpose else (), reason=f"{name} asked", actor="olga"
+            name,
+            purposes=[purpose] if purpose else (),
+            mentions=[word] if word else (),
+            reason=f"{name} asked",
+            actor="olga",
         ).status
         self.tally[f"forget {status}"] += 1
+        if word and status not in ("already_erased", "unknown_subject"):
+            self.model.redact(word)
         if not life:
             assert status == ("already_erased" if name in self.model.lives else "unknown_subject")
         elif self.model.forget(name, purpose):
             assert status in ("partial", "held")
-        elif not (self.model.holds or purpose):
+        elif not (self.model.holds or purpose or word):
             assert status == "completed"
 
     @precondition(lambda self: any(life.forgotten for life in self.model.lives.values()))
@@ -287,8 +294,9 @@ class Desk(RuleBasedStateMachine):
         if life := self.known(name):
             self.store.privacy.export(name, file := io.BytesIO(), actor="olga")
             given = unzipped(file)[1]["data.json"]
-            theirs = [part.text for _, part in self.model.standing() if part.owners and life.person() >= {*part.owners}]
-            assert {word for word in self.written if word in given} == {text.split()[0] for text in theirs}
+            theirs = [part for _, part in self.model.standing() if part.owners and life.person() >= {*part.owners}]
+            held = {text.split()[0] for part in theirs for text in (part.text, *part.earlier)}
+            assert {part.text.split()[0] for part in theirs} <= {word for word in self.written if word in given} <= held
 
     @precondition(lambda self: not (self.site.url or self.backup))
     @rule(keys=st.booleans())
@@ -318,9 +326,18 @@ class Desk(RuleBasedStateMachine):
 
         assert spread([event.position, shown(event)] for event in self.other.read_all()) == expected
         assert spread(self.store.projections.get(Transcript()).state()) == expected
+        assert spread(self.consumed().items()) == expected
         for stream in STREAMS:
             positions = [entry.position for entry in self.model.entries if entry.stream == stream]
             assert [(event.version, event.position) for event in self.store.read(stream)] == [*enumerate(positions, 1)]
+
+    def consumed(self):
+        """What a subscriber holds that copies events, and copies afresh those that a tombstone names."""
+        with self.other.subscribe("copier", type=["Said", "Met"], follow=False) as events:
+            for event in events:
+                changed = event.data.events() if isinstance(event.data, Tombstone) else [event]
+                self.copies |= {each.position: shown(each) for each in changed}
+        return self.copies
 
     @invariant()
     def what_was_removed_is_in_no_record(self):
