@@ -71,6 +71,7 @@ def test_the_real_log_shows_its_four_runs_and_a_second_import_adds_nothing(local
     [again] = local_site.json("import", file)
 
     assert (done["records"], done["events"], again["events"], again["already_present"]) == (4, 124, 0, 124)
+    assert len(local_site.json("runs")) == 4
     listed = runs(store)[::-1]
     assert [(run.status, run.program) for run in listed] == [("completed", "support")] * 4
     assert [run.parent for run in listed] == [None, None, listed[0].id, listed[1].id]

@@ -11,8 +11,10 @@ from agents import (
     Session,
     SessionSettings,
     ShellTool,
+    ToolGuardrailFunctionOutput,
     function_tool,
     set_tracing_disabled,
+    tool_input_guardrail,
 )
 from agents.testing import ModelStep, ScriptedModel, assistant_message, function_call
 from openai.types.responses import ResponseFunctionShellToolCall
@@ -317,3 +319,26 @@ def test_a_shell_and_another_agents_tools_are_governed_too(desk, kind):
     desk.governance.grant(waiting.id, by="sam", reason="Checked")
     asyncio.run(runner.resume())
     assert (len(desk.sent), desk.governance.explain(waiting.id).status) == (1, "succeeded")
+
+
+def test_the_paused_state_also_goes_with_anyone_who_spoke_before(desk):
+    earlier = CenotaphSession(desk.store, "s", subject="ben@example.org")
+    asyncio.run(earlier.add_items([{"role": "user", "content": "I live in Bruges"}]))
+    desk.ask()
+    desk.store.forget("ben@example.org", reason="asked")
+
+    assert "Bruges" not in json.dumps([event.to_dict() for event in desk.store.read_all()])
+
+
+def test_a_call_that_a_guardrail_stops_is_not_recorded_as_a_success(desk):
+    stop = tool_input_guardrail(lambda data: ToolGuardrailFunctionOutput.reject_content("Blocked"))
+
+    @function_tool(needs_approval=True, tool_input_guardrails=[stop])
+    async def send_email(to: str, body: str) -> str:
+        return desk.sent.append(body)
+
+    intent = desk.approved()
+    agent = Agent("mailer", model=ScriptedModel([DONE]), tools=[send_email])
+    asyncio.run(GovernedRunner(agent, desk.session, actor="mailer").resume())
+
+    assert (desk.sent, desk.governance.explain(intent).status) == ([], "failed")

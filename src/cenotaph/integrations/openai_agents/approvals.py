@@ -5,7 +5,7 @@ import json
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from copy import deepcopy
-from typing import Any
+from typing import Any, Self
 from uuid import UUID
 
 from agents import Agent, RunHooks, Runner, RunResult, RunState, ToolApprovalItem, TResponseInputItem
@@ -23,7 +23,7 @@ Options = dict[str, Any]
 
 
 class ToolFailedError(Exception):
-    """The outcome of a tool whose exception the SDK turned into a message for the model."""
+    """The outcome of a tool that raised or was stopped, which the SDK turns into a message for the model."""
 
 
 class _Outcomes(RunHooks[Any]):
@@ -43,7 +43,14 @@ class _Outcomes(RunHooks[Any]):
             await _finish(task, ToolFailedError() if failed else None)
         await self._hooks.on_tool_end(context, agent, tool, result)
 
-    async def __aenter__(self) -> "_Outcomes":
+    async def note_skipped(self, result: RunResult) -> None:
+        """A function call that has an output and no end was answered by a guardrail, in the tool's place."""
+        for item in result.new_items:
+            match item.raw_item:
+                case {"type": "function_call_output", "call_id": str(call)} if call in self.tasks:
+                    await _finish(self.tasks.pop(call), ToolFailedError())
+
+    async def __aenter__(self) -> Self:
         return self
 
     async def __aexit__(self, kind: object, error: BaseException | None, trace: object) -> None:
@@ -185,6 +192,7 @@ class GovernedRunner:
             session = await self._session.take_up(paused)
             options = options | {"hooks": outcomes, "session": session}
             result = await Runner.run(self._agent, state, **options)
+            await outcomes.note_skipped(result)
         if result.interruptions:
             await self._pause(session, result, waiting, options)
             return None

@@ -69,11 +69,16 @@ class CenotaphSession:
     # For `GovernedRunner`
 
     async def pause(self, state: dict[str, Any], calls: dict[str, Any], intents: Sequence[UUID]) -> None:
-        """Seal the SDK's state, which holds the conversation and the tools' arguments."""
+        """Seal the SDK's state, which holds the conversation, under everyone whom any of that is about."""
         asked = [vocabulary.ApprovalRequested(ref=uuid4(), intent=intent) for intent in intents]
-        await self._record(
-            lambda _: [self._event(PAUSED, calls, state), *(self._event(a.event_name, a) for a in asked)]
-        )
+
+        def events(_: Event | None) -> list[NewEvent]:
+            paused = self._event(PAUSED, calls, state)
+            own = [self.subject] if isinstance(self.subject, str) else self.subject or ()
+            paused.subject = [*set(own).union(*(Entry(item).people for item in self._newest(TYPES)))] or None
+            return [paused, *(self._event(each.event_name, each) for each in asked)]
+
+        await self._record(events)
 
     async def unpause(self) -> None:
         await self._record(lambda _: [self._event(CONTINUED, {})])
