@@ -9,17 +9,18 @@ from uuid import UUID
 from cenotaph.errors import CorruptError, NotFoundError
 from cenotaph.log.events import moment
 from cenotaph.log.state import State
-from cenotaph.proofs.control import Body, Intent, Step
+from cenotaph.proofs.control import Access, Body, Intent, Removal, Step
 from cenotaph.proofs.fold import Topic
 from cenotaph.proofs.record import SIGNED_CONTROL, Record, link
 from cenotaph.storage.records import END
 
-Selection = Literal["all", "escalated", "removals"]
+Selection = Literal["all", "escalated", "removals", "reads"]
 
 _INDEXES = {
     "all": ("type", Intent.kind),
     "escalated": ("topic", Topic.ESCALATED_CALL.of()),
-    "removals": ("type", "$removal"),
+    "removals": ("type", Removal.kind),
+    "reads": ("type", Access.kind),
 }
 _LARGEST_EFFECT = 200
 
@@ -46,7 +47,7 @@ class Chain:
 
 
 def chains(state: State, selection: Selection, before: int | None, limit: int) -> list[Chain]:
-    """The latest intents with their steps: all, those that were put to people, or those that removed data."""
+    """The latest intents with their steps: all, those put to people, or those that removed data. Or people's reads."""
     found = state.load(state.records.positions(*_INDEXES[selection], 0, before or END, True, limit))
     causes = state.records.with_ids([each.causation for each in found if each.causation and selection == "removals"])
 

@@ -8,6 +8,7 @@ import sys
 import tempfile
 from contextlib import chdir, closing
 from pathlib import Path
+from threading import Thread
 
 import click
 
@@ -60,16 +61,46 @@ def _run(command: str, *, expect: int = 0) -> None:
             raise click.ClickException(f"the demo expected exit code {expect}, and got {end.code}") from None
 
 
+def _serve(port: int) -> None:
+    from cenotaph.extras import extra
+    from cenotaph.store import Store
+
+    with extra("service"):
+        from cenotaph.service.console import sample
+        from cenotaph.service.server import Server
+
+    with tempfile.TemporaryDirectory() as folder:
+        home = Path(folder) / "home"
+        with Store.create(home, tenant=sample.TENANT) as store:
+            tokens = sample.fill(store)
+        server = Server(home, "127.0.0.1", port)
+        say(f"The console is at {server.url}/console")
+        say("Sign in with one of these tokens. Everyone in the data is invented, and Ctrl-C throws it all away.")
+        for name, token in tokens.items():
+            _heading(f"{name}: {', '.join(sample.STAFF[name])}")
+            say(token)
+        if sys.stdout.isatty():
+            # Some systems wait for the browser to end.
+            Thread(target=click.launch, args=[f"{server.url}/console"], daemon=True).start()
+        server.run()
+
+
 @click.command()
-def demo() -> None:
+@click.option("--serve", is_flag=True, help="Open the web console on invented data instead.")
+@click.option("--port", default=8400, show_default=True, type=click.IntRange(0, 65_535), help="With --serve.")
+def demo(serve: bool, port: int) -> None:
     """Record, forget, verify and tamper, in a throwaway store.
 
     \b
-    Example:
+    Examples:
       cenotaph demo
+      cenotaph demo --serve
     """
     from cenotaph.store import Store
 
+    if serve:
+        _serve(port)
+        return
     with tempfile.TemporaryDirectory() as folder, chdir(folder):
         Path("conversations.jsonl").write_text(_conversations())
         _heading("1. Record ten support conversations")

@@ -37,6 +37,8 @@ class PrivacyRequest:
     grounds: str | None
     """The code of a refusal's grounds, which outlasts an erasure."""
     notes: tuple[str | Unreadable, ...]
+    erasure: int | None = None
+    """The position of the erasure that completed it."""
 
 
 def due_date(regime: Regime, received: date, *, extended: bool) -> date:
@@ -54,6 +56,7 @@ class Standing(NamedTuple):
     number: int
     status: Status
     closed: date | None
+    erasure: int | None
 
 
 def standing(journal: Journal, entry: Entry[Petition]) -> Standing:
@@ -61,16 +64,17 @@ def standing(journal: Journal, entry: Entry[Petition]) -> Standing:
     answers = _answers(journal, record.position)
     status: Status = answers[-1].body.status if answers else "open"
     closed = moment(answers[-1].record.time).date() if status in ("completed", "refused") else None
+    erasure = None
     if not closed and petition.right == "erasure" and petition.subject:
         # Worked out, and not recorded, so that no crash can leave a finished erasure's request open.
         tombstone = view.state.unlisted(view.state.load([petition.subject])[0].id)
         # A mention that a hold kept is still to be redacted.
         if tombstone and not view.state.body(tombstone, Removal).kept:
             for completion in journal.all(Topic.COMPLETED.of(tombstone.position)):
-                status, closed = "completed", moment(completion.record.time).date()
+                status, closed, erasure = "completed", moment(completion.record.time).date(), tombstone.position
     extended = any(answer.body.status == "extended" for answer in answers)
     due = due_date(petition.regime, petition.received, extended=extended)
-    return Standing(due, record.position, status, closed)
+    return Standing(due, record.position, status, closed, erasure)
 
 
 def _answers(journal: Journal, number: int) -> list[Entry[Answer]]:
@@ -79,7 +83,7 @@ def _answers(journal: Journal, number: int) -> list[Entry[Answer]]:
 
 def describe(journal: Journal, entry: Entry[Petition], today: date) -> PrivacyRequest:
     view, (record, petition) = journal.view, entry
-    (due, _, status, closed), answers = standing(journal, entry), _answers(journal, record.position)
+    (due, _, status, closed, erasure), answers = standing(journal, entry), _answers(journal, record.position)
     notes = (journal.content(each) for each in (record, *(answer.record for answer in answers)))
     return PrivacyRequest(
         record.position,
@@ -93,6 +97,7 @@ def describe(journal: Journal, entry: Entry[Petition], today: date) -> PrivacyRe
         closed,
         answers[-1].body.grounds if answers else None,
         tuple(note for note in notes if note is not None),
+        erasure,
     )
 
 

@@ -1,0 +1,129 @@
+"""The pages of approvers, readers of runs and auditors."""
+
+import html
+import json
+import re
+from uuid import uuid4
+
+import pytest
+
+from cenotaph import Intent, NewEvent, check_evidence
+from cenotaph.agents import Transcript
+from cenotaph.agents import vocabulary as v
+from cenotaph.service.console import text
+from tests.service.console.visiting import Visitor
+from tests.service.running import running
+
+
+def propose(tenant, **arguments):
+    return tenant.store.governance.propose(Intent("pay", actor="bot", subject="ada", arguments=arguments)).id
+
+
+def test_an_approver_sees_every_character_and_the_type_of_every_value(tenant, visit):
+    intent = propose(tenant, to="A\u202eB\u200b\u00a0\ufe01\u3164\U000e0041\ud83d", note="1\n2", n=1, s="1", big=2**70)
+
+    page = visit("approver").open(f"approvals/{intent}")
+
+    assert '"to": "AU+202EBU+200BU+00A0U+FE01U+3164U+E0041U+D83D"' in page.text
+    assert f'"note": "1\\n2", "n": 1, "s": "1", "big": {2**70}' in page.text
+    assert "characters that do not show" in page.text
+    assert "\u202e" not in page.response.text
+
+
+@pytest.mark.parametrize("value", [{'a":': ['\\"', "<&>", None, {"é": "שלום"}]}, "x" * 50_000, [], 1.5], ids=range(4))
+def test_json_is_shown_whole(value):
+    assert json.loads(html.unescape(re.sub("<[^>]+>", "", text.data(value)))) == value
+
+
+@pytest.mark.parametrize(("decision", "status"), [("grant", "approved"), ("deny", "denied")])
+def test_a_decision_is_recorded_under_the_approvers_name(tenant, visit, decision, status):
+    intent, approver = propose(tenant, amount=5), visit("approver", name="sam")
+    assert "do not show" not in approver.open(f"approvals/{intent}").text
+
+    assert "By sam: “Checked”" in approver.send(decision=decision, reason="Checked").text
+
+    assert tenant.store.governance.explain(intent).status == status
+    assert "Nothing awaits approval" in approver.open("approvals").text
+
+
+def test_an_officer_cannot_open_an_agents_intent(tenant, visit):
+    assert visit("officer").open(f"erasures/operations/{propose(tenant, amount=5)}").status == 404
+
+
+def test_a_run_has_a_timeline_and_a_causal_tree_that_outlast_an_erasure(tenant, visit):
+    run, step, call = Transcript(subject="ada"), uuid4(), uuid4()
+    run.add(v.RunStarted())
+    asked = run.add(v.Message(role="user", message={"content": "Where is my parcel?"}))
+    run.add(v.StepStarted(ref=step, name="find"))
+    run.add(v.ToolCalled(ref=call, within=step, name="track"))
+    run.add(v.ToolReturned(ref=call, within=step, status="failed", result="No such parcel"))
+    run.add(v.Remembered(content="An aside"), causation_id=asked.id)
+    last, reader = tenant.store.append("run-1", run.events).position, visit("reader")
+
+    timeline = reader.open(f"runs/{last}")
+    assert "Tool call track Failed No such parcel" in timeline.text
+    assert ("li", {"class": "depth-1"}) in timeline.tags
+    tree = reader.open(f"runs/events/{last - 1}").text
+    assert re.search("my parcel.*An aside.*Step started.*Tool called.*Tool returned Failed This event", tree)
+
+    tenant.store.forget("ada", reason="Asked")
+
+    for path in (f"runs/{last}", f"runs/events/{last - 1}"):
+        assert re.search("Tool call.*erased", reader.open(path).text)
+        assert not re.search("parcel|track|run-1", reader.page.text)
+
+
+def test_a_long_run_comes_in_pages_and_no_call_is_said_to_run_that_ends_on_the_next(tenant, visit):
+    run, step = Transcript(subject=None), uuid4()
+    notes = (v.Remembered(content=f"note {n}.", within=step) for n in range(250))
+    for event in (v.RunStarted(), v.StepStarted(ref=step, name="long"), *notes, v.StepCompleted(ref=step)):
+        run.add(event)
+    last, reader = tenant.store.append("run-1", run.events).position, visit("reader")
+
+    first = reader.open(f"runs/{last}")
+    second = reader.open(first.next_page())
+
+    assert "Step long Continues" in first.text
+    assert re.findall(r"note (\d+)\.", first.text + second.text) == list(map(str, range(250)))
+    assert second.next_page() is None
+    assert "Only the nearest causes" in reader.open(f"runs/events/{last}").text
+
+
+def test_verification_is_green_only_with_the_auditors_own_checkpoint_and_key(tenant, visit, service):
+    auditor, key = visit("auditor"), str(tenant.store.verifier_key())
+    note = str(tenant.store.checkpoint()).replace("\n", "\r\n")
+    auditor.open("verification")
+
+    assert "The log is consistent, but only on the operator" in auditor.send(key=key).text
+    assert "needs that checkpoint" in auditor.send(since="yes").text
+    assert "its key was not checked" in auditor.send(checkpoint=note).text
+    assert "extends your checkpoint Nothing is missing" in auditor.send(checkpoint=note, key=key).text
+    assert "Only records after position" in auditor.send(checkpoint=note, key=key, since="yes").text
+    assert "Verification failed" in auditor.send(checkpoint=str(service.tenant().store.checkpoint()), key=key).text
+    assert "not a checkpoint" in auditor.send(checkpoint="Dear auditor", key=key).text
+    assert auditor.send(checkpoint=note, key="a key").status == 422
+
+
+def test_verification_names_the_position_of_an_edit(local_site):
+    store = local_site.create()
+    token = store.governance.tokens.issue("anna", ["auditor"], actor="olga").secret
+    position = store.append("chat", [NewEvent("Said", n, subject=None) for n in range(3)]).position - 1
+    with running(local_site.home) as service:
+        auditor = Visitor(service, token)
+        local_site.drop_guards()
+        local_site.sql("UPDATE events SET type = 'Denied' WHERE position = ?", position)
+
+        assert f"Verification failed at position {position}" in auditor.send().text
+
+
+def test_a_chain_runs_from_the_intent_to_the_completion_and_its_files_check_offline(bank, service, tmp_path):
+    auditor = Visitor(service, bank.tokens["auditor"])
+    page = auditor.open(f"evidence/{bank.store.erasures()[0].intent}")
+
+    steps = "Intent.*Escalated.*Approval Granted Signed.*Allowed.*Contract.*Redemption.*Removal.*Succeeded.*Completion"
+    assert re.search(steps, page.text)
+    for link in page.links[-4:]:
+        if "/proofs/" in link or "/certificates/" in link:
+            (file := tmp_path / link.rpartition("/")[2]).write_bytes(auditor.http.get(link).content)
+            check_evidence(file, bank.store.verifier_key())
+    assert len(list(tmp_path.iterdir())) == 3
