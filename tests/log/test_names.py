@@ -33,3 +33,11 @@ def test_subjects_match_after_trimming_and_nfc_and_addresses_in_any_case(one, ot
 )
 def test_a_name_contains_an_identifier_only_as_a_whole(name, identifier, spelled):
     assert names.contains(name, identifier) is spelled
+
+
+def test_a_person_with_keys_from_several_commits_leaves_the_directory(store):
+    for purpose in "chat", "billing":
+        store.append("notes", [NewEvent("Said", 1, subject="marta", purpose=purpose)])
+
+    assert [store.forget("marta", reason="asked").status for _ in range(2)] == ["completed", "already_erased"]
+    assert store.wiring().log.view().entry("subject", "marta") is None

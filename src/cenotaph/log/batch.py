@@ -121,7 +121,8 @@ class Batch:
         lookup = None if entry else self._list("subject", name)
         body = KeyAdded(key, subject, purpose, lookup, name.startswith(PROVISIONAL))
         record = self.chain.control(body, text=self.text(body.kind, (key,), name))
-        self._new_entries.setdefault(("subject", name), Entry(subject, record.id))
+        if entry is None:
+            self._new_entries["subject", name] = Entry(subject, record.id)
         return Holding(subject, key)
 
     def _list(self, kind: names.Kind, name: str) -> bytes:

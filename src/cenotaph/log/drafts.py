@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import Enum
 from functools import lru_cache
+from itertools import islice
 from typing import NamedTuple
 from uuid import UUID
 
@@ -160,7 +161,7 @@ def append(stream: str, drafts: Iterable[Draft], expected_version: int | None) -
     names.stream_number(names.text(stream, "stream's name"))
     if expected_version is not None and (type(expected_version) is not int or expected_version < 0):
         raise InputError("expected_version must be None, or the number of events in the stream")
-    listed = list(drafts)
+    listed = list(islice(drafts, MAX_BATCH + 1))
     if len(listed) > MAX_BATCH:
         raise InputError(f"one append takes at most {MAX_BATCH:,} events")
     return Append(stream, listed, expected_version)

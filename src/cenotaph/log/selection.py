@@ -166,7 +166,7 @@ def _pages(view: View, query: Query) -> Iterator[Rows]:
             tests.append(lambda row: first <= row[0] < end)
     else:
         return
-    size = PAGE if query.limit is None or tests else max(1, min(PAGE, query.limit))
+    size = PAGE if query.limit is None else max(1, min(PAGE, query.limit))
     listed: Iterable[list[int] | None] = [None]
     if sources and not column:
         before = min(before, _end(records, column))
@@ -201,6 +201,8 @@ def _walk(
             positions=positions,
             **column,
         )
+        # Tests may leave a first small page short of the limit.
+        size = min(PAGE, 8 * size)
         if more and query.backwards:
             before = rows[-1][cursor]
         elif more:

@@ -150,7 +150,8 @@ class Materialising:
     def _settle(self, db: Connection, cursor: Cursor) -> Cursor:
         for event in self._feed.tombstones(cursor.forgotten, self._records.size()):
             # `forget` goes by subject. Whatever is finer than that can only be had by a replay.
-            if self._model.rebuild_to_forget or not (event.data.subject_numbers or event.data.cause == "notice"):
+            own_texts = event.data.cause in ("notice", "request")
+            if self._model.rebuild_to_forget or not (event.data.subject_numbers or own_texts):
                 return self._advance(db, self._empty(db), cursor.position)
             self._model.forget(db, event.data)
             cursor = cursor._replace(forgotten=event.position)

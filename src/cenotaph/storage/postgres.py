@@ -29,9 +29,22 @@ _LISTENERS = _LOCK_SPACE + 1
 _LONGEST_NAME = 63
 _DIALECT = dialect()  # type: ignore[no-untyped-call]
 
+_TIMED_OUT = errors.IdleInTransactionSessionTimeout | errors.TransactionTimeout
+
+# Each side gives the other a minute. By default a host that vanished would keep its locks for two hours.
+_PATIENCE = {
+    "connect_timeout": 10,
+    "keepalives_idle": 30,
+    "keepalives_interval": 10,
+    "keepalives_count": 3,
+    "tcp_user_timeout": 60_000,
+}
+_KEEP_ALIVE = "SET tcp_keepalives_idle = 30; SET tcp_keepalives_interval = 10; SET tcp_keepalives_count = 3;"
+
 # Every statement has an index made for it. Without statistics, as in a new database, a prepared plan would
 # otherwise settle on a scan. Commits must be durable whatever the server's default.
-_SESSION = """
+_SESSION = f"""
+{_KEEP_ALIVE}
 SET enable_seqscan = off; SET enable_bitmapscan = off; SET enable_sort = off; SET jit = off;
 SET enable_hashjoin = off; SET enable_mergejoin = off; SET enable_material = off;
 SET plan_cache_mode = force_generic_plan;
@@ -115,7 +128,7 @@ class Postgres(Database):
         super().__init__(url, read_only=read_only)
         self._own_sessions = False
         try:
-            self._options: dict[str, Any] = {"connect_timeout": 10} | psycopg.conninfo.conninfo_to_dict(url)
+            self._options: dict[str, Any] = _PATIENCE | psycopg.conninfo.conninfo_to_dict(url)
         except psycopg.ProgrammingError:
             # The driver's message can quote the password.
             raise InputError("the database URL is not a valid PostgreSQL connection string") from None
@@ -143,7 +156,7 @@ class Postgres(Database):
         cause = str(error).partition("\n")[0]
         if isinstance(error, errors.InsufficientPrivilege | errors.ReadOnlySqlTransaction):
             return AccessDeniedError(f"the database account may not do this: {cause}")
-        if isinstance(error, psycopg.OperationalError | psycopg.InterfaceError):
+        if isinstance(error, psycopg.OperationalError | psycopg.InterfaceError | _TIMED_OUT):
             hint = " (set PGPASSWORD, or use ~/.pgpass)" if "password" in cause else ""
             return DatabaseUnavailableError(f"the database is unavailable: {cause}{hint}")
         return CorruptError(f"the database is damaged, or is not Cenotaph's: {cause}")
@@ -226,7 +239,7 @@ class _Watch(Watch):
         driver = self._driver = self._connect()
         try:
             # The lock waits for a writer that has just found nobody listening, so its commit is not missed.
-            driver.execute(f"LISTEN cenotaph_{self._tenant:d}")
+            driver.execute(f"{_KEEP_ALIVE} LISTEN cenotaph_{self._tenant:d}")
             driver.execute(f"SELECT pg_advisory_lock_shared({_LISTENERS}, {self._tenant:d})")
             for name in self._claimed:
                 if not self._take(name):

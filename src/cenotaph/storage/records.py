@@ -266,7 +266,7 @@ class Records:
     def purge(self, changes: list[tuple[Record, bytes]]) -> None:
         """Cut each record's `parts` down to what is given, unless another purge has changed them since."""
         values = [{"of": self.tenant, "at": r.position, "size": len(r.parts), "kept": kept} for r, kept in changes]
-        with self.locked() as connection:
+        with self.aside() as connection:
             connection.run_many((statements.purge,), values)
 
     def last_checkpoint(self) -> tuple[str, bytes | None] | None:
