@@ -2,6 +2,7 @@
 
 import pytest
 
+from cenotaph import NewEvent
 from cenotaph.log import names
 
 
