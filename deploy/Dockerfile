@@ -16,7 +16,7 @@ RUN groupadd --gid 10001 cenotaph \
     && install --directory --owner 10001 --group 10001 --mode 0700 \
         /home/cenotaph /var/lib/cenotaph/home /var/lib/cenotaph/ledger /var/lib/cenotaph/credentials
 COPY --from=build /opt/cenotaph /opt/cenotaph
-ENV PATH=/opt/cenotaph/bin:$PATH CENOTAPH_HOME=/var/lib/cenotaph/home PYTHONUNBUFFERED=1
+ENV PATH=/opt/cenotaph/bin:$PATH HOME=/home/cenotaph CENOTAPH_HOME=/var/lib/cenotaph/home PYTHONUNBUFFERED=1
 USER 10001:10001
 EXPOSE 8400
 HEALTHCHECK --interval=15s --timeout=5s --start-period=30s \

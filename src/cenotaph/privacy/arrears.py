@@ -44,7 +44,7 @@ class Arrears:
         known = state.keys([key for key in removal.keys if added[Topic.KEY_ADDED.of(key)]])
         if removal.subjects or not removal.keys:
             # This history may have given the subject keys that the tombstone's history never had.
-            known |= {key.id: key for own in state.keys_of(subjects).values() for key in own}
+            known |= {key.id: key for key in state.keys_about(subjects)}
         keys = tuple(key.id for key in known.values() if key.erased is None and key.id not in owed)
         kept = state.about([Topic.KEY_ADDED.of(key) for key in removal.frozen])
         held = state.keys([key for key in removal.frozen if kept[Topic.KEY_ADDED.of(key)]]).values()

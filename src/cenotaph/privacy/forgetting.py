@@ -166,13 +166,6 @@ class Eraser:
         if self._gate.run(leftovers.discard_texts) or any(made):
             self._tombstones.finish()
 
-    def forget_provisional(self, subjects: Iterable[str]) -> None:
-        """Erase provisional subjects who turned out to be someone forgotten. That erasure's grounds cover them."""
-        for subject in subjects:
-            if person := people.find(self._log.view(), subject):
-                self._gate.run(partial(_bury_rest, Survey(person), None))
-        self._tombstones.finish()
-
     def _after_release(self) -> None:
         with _if_permitted():
             self.finish()
@@ -252,6 +245,12 @@ def _follow_up(survey: Survey, earlier: Record, protocol: Protocol) -> Record | 
     cause = protocol.journal.view.records.with_ids([earlier.causation] if earlier.causation else [])
     case = next((Case.at(protocol.journal, each.position) for each in cause.values() if each.type == Intent.kind), None)
     return _bury_rest(survey, case, protocol)
+
+
+def bury_provisional(subject: str, protocol: Protocol) -> None:
+    """Erase a provisional subject who turned out to be someone forgotten. That erasure's grounds cover it."""
+    if person := people.find(protocol.journal.view, subject):
+        _bury_rest(Survey(person), None, protocol)
 
 
 def _bury_rest(survey: Survey, case: Case | None, protocol: Protocol) -> Record | None:

@@ -167,6 +167,7 @@ class Subjects:
             if linking and not any(map(state.restricted, subjects)):
                 return Erasure("completed")
             # What may be read has changed, so whatever was derived from it goes.
-            return entomb(protocol, case, Removal("restriction", 0, about=subjects))
+            everyone = {each for subject in subjects for each in state.linked(subject)}
+            return entomb(protocol, case, Removal("restriction", 0, about=tuple(sorted(everyone))))
 
         return self._tombstones.govern("restriction", find, work)

@@ -21,7 +21,7 @@ from cenotaph.log.appending import Appending
 from cenotaph.log.drafts import PROVISIONAL, Append, Draft, Owner
 from cenotaph.log.state import Key
 from cenotaph.privacy import people
-from cenotaph.privacy.forgetting import Eraser
+from cenotaph.privacy.forgetting import bury_provisional
 from cenotaph.privacy.tombstones import Tombstones, entomb
 from cenotaph.proofs.control import Attribution, Removal
 from cenotaph.storage import tables
@@ -62,11 +62,12 @@ class _Trace:
     new: bool = True
     closed: bool = False
     """Whether it has named someone forgotten, who may be the one that any unknown piece is about."""
+    doomed: bool = False
     key: Key | None = None
     """Its provisional key, if it has one in use."""
     ids: dict[str, bytes] = field(default_factory=dict)
     people: set[int] = field(default_factory=set)
-    """Those that it is about, beside the users in this request."""
+    """Those to attribute the provisional key to."""
     users: set[str] = field(default_factory=set)
     owned: list[tuple[Piece, str | None]] = field(default_factory=list)
 
@@ -75,7 +76,7 @@ class _Trace:
         return PROVISIONAL + self.id
 
 
-def record(tombstones: Tombstones, eraser: Eraser, pieces: Iterable[Piece], actor: str | None) -> int:
+def record(tombstones: Tombstones, pieces: Iterable[Piece], actor: str | None) -> int:
     """Add the pieces that are new, and return how many were refused because they are about someone forgotten."""
     traces: defaultdict[str, list[Piece]] = defaultdict(list)
     for piece in pieces:
@@ -86,10 +87,9 @@ def record(tombstones: Tombstones, eraser: Eraser, pieces: Iterable[Piece], acto
             done = tombstones.gate.run(partial(_Intake, listed[start : start + _TRACES_A_COMMIT], actor, boundary))
         except CrossingError as error:
             boundary.refused(error)
-        # If this is interrupted the sender gets no answer, and sends the span that caused it again.
-        if done.doomed:
-            eraser.forget_provisional(done.doomed)
-        elif done.restricted:
+        for subject in done.deferred:
+            tombstones.gate.run(partial(bury_provisional, subject))
+        if done.removing:
             tombstones.finish()
         refused += done.refused
     return refused
@@ -104,8 +104,9 @@ class _Intake:
         self._batch, self._view, self._actor = protocol.journal.batch, protocol.journal.view, actor
         self._traces = [_Trace(*each) for each in traces]
         self.refused = 0
-        self.doomed: list[str] = []
-        """The provisional subjects that turned out to be someone forgotten."""
+        self.removing = False
+        self.deferred: list[str] = []
+        """Provisional subjects to erase next. They are someone's by then, and go with them if that is interrupted."""
         users = {piece.user for trace in self._traces for piece in trace.pieces if piece.user}
         self._forgotten = self._view.forgotten([*users, *(trace.provisional for trace in self._traces)])
         self._recognise([trace for trace in self._traces if trace.id])
@@ -117,7 +118,8 @@ class _Intake:
         appends = self._appends()
         boundary.check(self._batch, appends)
         Appending(self._batch).add(appends)
-        self.restricted = self._attribute(protocol)
+        self._attribute(protocol)
+        self._remove(protocol)
 
     def _entry(self, trace: _Trace, what: str = "") -> str:
         """A name for the directory that no writer can take first, and that says nothing once the trace is erased."""
@@ -211,8 +213,7 @@ class _Intake:
         held = {number for name in forgotten if (it := people.find(self._view, name)) for number in it.numbers}
         # A finished trace that is someone's goes with them: a writer must not be able to have it erased sooner.
         if trace.key and not ({*trace.key.people} - held and ROOT in dict(self._envelopes(trace))):
-            trace.people = held
-            self.doomed.append(trace.provisional)
+            trace.people, trace.doomed = held, True
 
     def _fingerprint(self, key: bytes, digest: bytes) -> bytes:
         """A log record has no id. This one comes from its content, under a key that goes when the content does."""
@@ -248,20 +249,29 @@ class _Intake:
             batch.introduce("stream", _UNTRACED, (batch.tenant_key(),))
         return [Append(*each) for each in streams.items()]
 
-    def _attribute(self, protocol: Protocol) -> set[int]:
-        """Say whom the provisional keys are about. Return those of them whose restriction now covers more."""
+    def _attribute(self, protocol: Protocol) -> None:
         pairs: list[tuple[bytes, int]] = []
-        earlier: set[int] = set()
         for trace in self._traces:
-            about = trace.people | {self._holdings[user].subject for user in trace.users}
+            trace.people |= {self._holdings[user].subject for user in trace.users}
             if trace.key:
-                earlier |= (about := about - {*trace.key.people})
-                pairs += [(trace.key.id, number) for number in about]
+                trace.people -= {*trace.key.people}
+                pairs += [(trace.key.id, number) for number in trace.people]
             elif holding := self._holdings.get(trace.provisional):
-                pairs += [(holding.key, number) for number in about]
+                pairs += [(holding.key, number) for number in trace.people]
         if pairs:
             protocol.journal.add(Attribution(tuple(sorted(pairs))), actor=protocol.journal.actor(self._actor))
-        if restricted := set(filter(self._view.state.restricted, earlier)):
+
+    def _remove(self, protocol: Protocol) -> None:
+        """See to the earlier pieces that turned out to be about someone forgotten, or restricted."""
+        for trace in self._traces:
+            self.removing |= trace.doomed
+            # An erasure finds the holds on the people of a key only once their attribution is committed.
+            if trace.doomed and trace.people:
+                self.deferred.append(trace.provisional)
+            elif trace.doomed:
+                bury_provisional(trace.provisional, protocol)
+        earlier = {number for trace in self._traces if trace.key for number in trace.people}
+        if restricted := sorted(filter(self._view.state.restricted, earlier)):
             # What could be read until now no longer may, so whatever was derived from it goes.
-            entomb(protocol, None, Removal("restriction", 0, about=tuple(sorted(restricted))))
-        return restricted
+            entomb(protocol, None, Removal("restriction", 0, about=tuple(restricted)))
+            self.removing = True

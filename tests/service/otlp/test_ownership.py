@@ -9,7 +9,8 @@ from itertools import permutations
 import pytest
 from sqlalchemy import Column, Integer, MetaData, Table, Text, select
 
-from cenotaph import Erased, NotFoundError, ReadModel, Restricted
+from cenotaph import DeniedError, Erased, KeyServiceUnavailableError, NotFoundError, ReadModel, Restricted, Rule
+from cenotaph.keys.local import LocalKeys
 from cenotaph.log import payload
 from cenotaph.privacy import traces
 from cenotaph.privacy.survey import Survey
@@ -30,8 +31,7 @@ def line(text, parent="", user=None, trace="t1"):
 
 
 def send(store, *pieces):
-    tenant = store.wiring(create=True)
-    return traces.record(tenant.tombstones, tenant.eraser, pieces, "collector")
+    return traces.record(store.wiring().tombstones, pieces, "collector")
 
 
 def readable(store):
@@ -40,7 +40,8 @@ def readable(store):
 
 def exported(store, subject, **options):
     store.privacy.export(subject, file := io.BytesIO(), actor="olga", **options)
-    return sorted(event["data"] for event in json.loads(zipfile.ZipFile(file).read("data.json"))["events"])
+    events = json.loads(zipfile.ZipFile(file).read("data.json"))["events"]
+    return sorted(event["data"] for event in events if event["stream"])
 
 
 def records(store, kind):
@@ -181,6 +182,22 @@ def test_a_root_that_names_someone_forgotten_erases_what_came_before_it(site, st
     assert store.verify(deep=True).complete
 
 
+def test_traces_that_name_someone_forgotten_are_unreadable_at_once_even_if_the_key_store_fails(local, monkeypatch):
+    def down(*_):
+        raise KeyServiceUnavailableError("sealed")
+
+    send(local, span("root", user=ADA, trace="t0"))
+    local.forget(ADA, **OFFICER)
+    send(local, span("call", "root"), span("call", "root", trace="t2"))
+    with monkeypatch.context() as patch:
+        patch.setattr(LocalKeys, "destroy", down)
+        with pytest.raises(KeyServiceUnavailableError):
+            send(local, span("root", user=ADA), span("root", user=ADA, trace="t2"))
+
+    assert (readable(local), len(local.finish_erasures())) == ([], 2)
+    assert local.verify(deep=True).complete
+
+
 def test_what_a_hold_keeps_of_someone_forgotten_includes_a_trace_that_names_them_later(local):
     send(local, span("root", user=ADA, trace="t0"))
     hold = local.governance.place_hold(ADA, **OFFICER)
@@ -258,6 +275,36 @@ def test_a_read_model_loses_what_it_took_in_before_the_user_was_known(local_site
 
     with store.projections.get("texts").connect() as db:
         assert db.scalars(select(Texts.rows.c.text)).all() == ["root"]
+
+
+def test_a_boundary_policy_applies_to_traces(local_site, tmp_path):
+    (folder := tmp_path / "policies").mkdir()
+    (folder / "schema.toml").write_text('extends = "embedded"')
+    (folder / "own.cedar").write_text(
+        '@id("logs") permit (principal, action == Action::"cenotaph.append", resource) '
+        'when { context.args.type == "otel.Log" };'
+    )
+    store = local_site.create(policies=folder)
+
+    with pytest.raises(DeniedError):
+        send(store, span("call", "root"))
+    send(store, line("said", "call"))
+
+    assert (readable(store), store.verify(deep=True).complete) == (["said"], True)
+
+
+def test_retention_correction_and_erasure_by_purpose_reach_what_was_attributed(local, later):
+    for user, trace in ((ADA, "t1"), (BOB, "t2")):
+        send(local, span("call", "root", trace=trace))
+        send(local, span("root", user=user, trace=trace))
+    local.privacy.correct(next(local.read_all()).position, {"": "corrected"}, **OFFICER)
+    assert exported(local, ADA)[-2:] == ["corrected", "root"]
+
+    assert local.forget(ADA, purposes=["telemetry"], **OFFICER).events == 2
+    local.privacy.retention.set([Rule(purpose="telemetry", keep_days=1)], **OFFICER)
+    later(2 * 86_400)
+
+    assert (local.privacy.retention.apply(actor="olga").events, readable(local)) == (2, [])
 
 
 def test_log_records_outside_any_trace(local):

@@ -77,8 +77,8 @@ def _decode(signal: Signal, caller: Caller, kind: str, raw: bytes, *, compressed
 def _take(signal: Signal, caller: Caller, kind: str, raw: bytes, compressed: bool) -> Response:
     request = _decode(signal, caller, kind, raw, compressed=compressed)
     delivery = signals.unpack(signal, request, _GROWTH * caller.limits.body_bytes)
-    tenant, rejected = caller.store.wiring(), delivery.rejected
-    if refused := traces.record(tenant.tombstones, tenant.eraser, delivery.pieces, caller.actor):
+    rejected = delivery.rejected
+    if refused := traces.record(caller.store.wiring().tombstones, delivery.pieces, caller.actor):
         rejected[_FORGOTTEN] = refused
     causes = "; ".join(f"{count:,} rejected: {cause}" for cause, count in rejected.most_common(_CAUSES_SHOWN))
     partial = {f"rejected_{signal.nesting[-1]}": rejected.total(), "error_message": causes}
