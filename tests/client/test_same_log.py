@@ -217,6 +217,13 @@ def test_filters_and_limits_hold_across_pages(backend, tenant):
         assert ours == theirs, filters
 
 
+def test_streams_are_listed_across_pages(backend):
+    called = [f"s{n}" for n in range(PAGE_EVENTS + 1)]
+    backend.append_many({name: [said()] for name in called})
+
+    assert [each.name for each in backend.streams()] == called
+
+
 def test_a_read_ends_where_the_log_did_when_it_began(backend):
     backend.append("s", [said()] * (PAGE_EVENTS + 1))
 

@@ -112,8 +112,8 @@ def import_(place: Place, /, file: BinaryIO, as_json: bool, **options: Any) -> N
         note("An ESAA log names no person, so its events are about nobody. Use --subject if that is wrong.")
     if done.format == "zymi" and not (options["subject"] or options["subject_field"] or options["no_subject"]):
         note(
-            "A run whose inputs name nobody is its own subject: "
-            "forget it by its name, or tie it to a person with `subject link`."
+            "A run whose inputs name nobody is its own subject, so forget it by its name. "
+            "`find` shows which runs mention someone."
         )
     if as_json:
         output.json_lines([done])

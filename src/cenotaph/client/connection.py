@@ -22,7 +22,7 @@ from urllib3.util import Retry, parse_url
 from cenotaph import errors, files
 from cenotaph.client import wire
 from cenotaph.client.log import LONGEST_WAIT_SECONDS
-from cenotaph.client.operations import JSON, RESULT_HEADER, Operation
+from cenotaph.client.operations import JSON, RESULT_HEADER, Operation, misnamed
 from cenotaph.errors import CenotaphError, ForbiddenError, InputError, UnavailableError
 from cenotaph.log import names
 
@@ -199,9 +199,9 @@ def _segment(name: str, value: object) -> str:
     """URLs end up in proxies' logs, so nothing but a number or a UUID gets into one."""
     text = str(value).strip()
     try:
-        return text if re.fullmatch("-?[0-9]+", text) else str(UUID(text))
+        return text if re.fullmatch("[0-9]+", text) else str(UUID(text))
     except ValueError:
-        raise InputError(f"the {name} is named by its id, a UUID, or by its position") from None
+        raise misnamed(name) from None
 
 
 def _checked(url: str) -> tuple[str, bool]:

@@ -132,10 +132,9 @@ class Client(Part):
         return int(self._connection.call(log.VERSION, log.Named(names.text(stream, "stream's name"))))
 
     def streams(self) -> Iterator[StreamInfo]:
-        after = 0
-        while page := self._connection.call(log.STREAMS, log.After(after)):
-            yield from page
-            after = page[-1].number
+        yield from (page := self._connection.call(log.STREAMS, log.After()))
+        while len(page) == log.PAGE_EVENTS:
+            yield from (page := self._connection.call(log.STREAMS, log.After(page[-1].number)))
 
     def subscribe(
         self, name: None = None, *, after: int = 0, follow: bool = True, **topics: Unpack[Topics]

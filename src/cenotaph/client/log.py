@@ -5,13 +5,15 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
-from cenotaph.client.events import NewEvent, Number, Receipt, Recorded, Strict
+from cenotaph.client.events import Code, NewEvent, Number, Receipt, Recorded, Strict
 from cenotaph.client.operations import Operation
 from cenotaph.log.events import StreamInfo, type_names
 from cenotaph.log.selection import Query
 
 PAGE_EVENTS = 512
 LONGEST_WAIT_SECONDS = 30
+BOUNDS = ("before", "since", "until", "backwards", "control")
+"""What a `Read` adds to its topics, and shares with the log's own query."""
 
 Seconds = Annotated[float, Meta(ge=0, le=LONGEST_WAIT_SECONDS)]
 Stream = Annotated[str, Meta(description="A name, or `#12` for the stream with that number.", examples=["chat-1"])]
@@ -40,9 +42,7 @@ class Topics(Strict, kw_only=True):
     raw: bool = False
 
     def query(self) -> Query:
-        return Query(
-            self.stream, self.after, None, self.subject, type_names(self.type), correlation_id=self.correlation_id
-        )
+        return Query(self.stream, self.after, None, self.subject, type_names(self.type), self.correlation_id)
 
 
 class Read(Topics, kw_only=True):
@@ -58,6 +58,21 @@ class Read(Topics, kw_only=True):
     limit: Number | None = None
     control: bool = False
     positions: Annotated[list[Number], Meta(max_length=PAGE_EVENTS)] | None = None
+
+
+class Listen(Strict, kw_only=True):
+    """The filters that name nobody, and so may go in a URL."""
+
+    type: list[Code] | Code | None = None
+    after: Number = 0
+    raw: bool = False
+
+
+class Browse(Listen, kw_only=True):
+    before: Number | None = None
+    backwards: bool = False
+    limit: Number | None = None
+    control: bool = False
 
 
 class Follow(Topics, kw_only=True):
@@ -136,6 +151,14 @@ READ = Operation(
     Read,
     Page,
     safe=True,
+)
+BROWSE = Operation(
+    "browse",
+    "GET /events",
+    "read",
+    "Read a page of the whole log. For the rest, post the answer's `next` to `/events/read`.",
+    Browse,
+    Page,
 )
 FOLLOW = Operation(
     "follow",

@@ -90,6 +90,13 @@ class Operation:
         return wire.lift(wire.loads(raw, self.shape)) if self.gives else None
 
 
+def misnamed(parameter: str) -> InputError:
+    """The error for a wrong value in a path."""
+    if parameter == "intent":
+        return InputError("an intent is named by its id, a UUID, or by its position")
+    return InputError(f"the {parameter} must be a whole number, not negative")
+
+
 class Part:
     """The client's counterpart of one of a store's objects."""
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Generator, Iterator
 from time import monotonic
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -26,24 +27,23 @@ class Reader:
     def __init__(self, connection: Connection, schemas: Schemas | None, *, raw: bool = False) -> None:
         self.connection, self.schemas, self._raw = connection, None if raw else schemas, raw or schemas is not None
 
-    def topics(self, query: Query) -> Follow:
+    def topics(self, query: Query) -> dict[str, Any]:
         types = query.types if query.types is None or not self.schemas else self.schemas.sources(query.types)
-        return Follow(
-            stream=query.stream,
-            subject=query.subject,
-            type=None if types is None else sorted(types),
-            correlation_id=None if query.correlation_id is None else str(query.correlation_id),
-            after=query.after,
-            raw=self._raw,
-        )
+        return {
+            "stream": query.stream,
+            "subject": query.subject,
+            "type": None if types is None else sorted(types),
+            "correlation_id": None if query.correlation_id is None else str(query.correlation_id),
+            "raw": self._raw,
+        }
 
     def read(self, query: Query, positions: list[int] | None = None) -> Iterator[Event]:
         # Upcasters can drop events, and then only the client can count them.
         counted = not self.schemas or (query.types is None and not self.schemas.drops_events)
-        topics = self.topics(query)
         request: Read | None = Read(
-            **{name: getattr(topics, name) for name in log.Topics.__struct_fields__},
-            **{name: getattr(query, name) for name in ("before", "since", "until", "backwards", "control")},
+            **self.topics(query),
+            **{name: getattr(query, name) for name in log.BOUNDS},
+            after=query.after,
             limit=query.limit if counted else None,
             positions=positions,
         )
@@ -73,7 +73,7 @@ class Reader:
 
 def _from(event: Event, request: Read, page: Page) -> Read:
     """The request for this event of a page and all after it. The stream's name may be gone by now."""
-    stream = page.stream_number and f"#{page.stream_number}"
+    stream = f"#{page.stream_number}" if page.stream_number else None
     at, last = (each.version if stream else each.position for each in (event, page.events[-1]))
     if request.backwards:
         return replace(request, stream=stream, before=at + 1)
@@ -123,7 +123,7 @@ class RemoteSubscription(Delivery):
         passing = Passing(self._reader, self._query)
         wait = min(_POLL_SECONDS, self._reader.connection.longest_wait) if self._follow else 0
         while not self._stopping.is_set():
-            request = replace(self._reader.topics(self._query), after=self.position, wait=wait)
+            request = Follow(**self._reader.topics(self._query), after=self.position, wait=wait)
             changes: Changes = self._reader.connection.call(log.FOLLOW, request)
             events = passing.hand_out(changes)
             try:

@@ -1,10 +1,11 @@
 """Intents and contracts. The library trusts whoever calls it, so whose an intent is gets checked here."""
 
+import asyncio
 from dataclasses import replace
-from functools import partial
 from time import monotonic
 from typing import Any
 
+from msgspec.structs import asdict
 from starlette.concurrency import run_in_threadpool
 
 from cenotaph.client import desk
@@ -15,7 +16,7 @@ from cenotaph.governance import tokens
 from cenotaph.governance.declarations import OWN
 from cenotaph.governance.evidence import Proposal
 from cenotaph.governance.gate import refusal
-from cenotaph.governance.gating import checked
+from cenotaph.governance.gating import POLL_SECONDS, checked
 from cenotaph.governance.intents import Intent
 from cenotaph.governance.tasks import Task, conclude
 from cenotaph.log import names
@@ -30,8 +31,7 @@ _NOT_OWN = "the intent is someone else's"
 
 
 def _intent(caller: Caller, asked: api.NewIntent) -> Intent:
-    given = {name: getattr(asked, name) for name in asked.__struct_fields__}
-    return Intent(actor=caller.actor, **given)
+    return Intent(actor=caller.actor, **asdict(asked))
 
 
 def _own(caller: Caller, intent: str, *unless: str) -> Proposal:
@@ -109,7 +109,8 @@ async def wait(caller: Caller, asked: api.Wait, intent: str) -> Proposal:
         position, proposal = await run_in_threadpool(look)
         if proposal.status != "awaiting_approval" or (left := deadline - monotonic()) <= 0:
             return proposal
-        await Watch.of(caller).past(position, left)
+        # A busy log would otherwise have every waiter look again at each poll.
+        await asyncio.gather(asyncio.sleep(min(left, POLL_SECONDS)), Watch.of(caller).past(position, left))
 
 
 @serves(RemoteGovernance.revoke)
@@ -136,8 +137,10 @@ def begin(caller: Caller, asked: api.NewIntent) -> Started:
 
 @serves(api.REDEEM)
 def redeem(caller: Caller, asked: api.Redeem) -> Started:
-    redeeming = partial(caller.store.governance.redeem, resources=asked.resources, arguments=asked.arguments)
-    return _started(redeeming(asked.contract, asked.action))
+    governance = caller.store.governance
+    return _started(
+        governance.redeem(asked.contract, asked.action, resources=asked.resources, arguments=asked.arguments)
+    )
 
 
 @serves(api.REDEEM_OWN)

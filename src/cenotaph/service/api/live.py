@@ -10,8 +10,8 @@ from starlette.concurrency import run_in_threadpool
 from starlette.responses import Response, StreamingResponse
 
 from cenotaph.client import log
-from cenotaph.client.events import Code, Number, Strict
-from cenotaph.client.log import Changes, Topics
+from cenotaph.client.events import Number
+from cenotaph.client.log import Changes, Listen, Topics
 from cenotaph.client.operations import Operation
 from cenotaph.errors import CenotaphError, InputError
 from cenotaph.service.access import Caller, needs
@@ -22,12 +22,6 @@ from cenotaph.service.problems import Problem
 
 EVENT_STREAM = "text/event-stream"
 HEARTBEAT_SECONDS = 15
-
-
-class Listen(Strict):
-    type: list[Code] | Code | None = None
-    after: Number = 0
-    raw: bool = False
 
 
 _ABOUT = (
@@ -57,12 +51,14 @@ LISTEN_TO = Operation(
 
 def _changes(caller: Caller, topics: Topics, after: int) -> tuple[Changes, list[int]]:
     """What follows a position, and each event's own. Time may have passed, so the caller is checked again."""
+    source, query = feed(caller, raw=topics.raw), topics.query()
+    end = source.log.records.size()
+    # In this order, a revocation is either seen now or lies past the end, where it wakes the listener.
     caller.confirm()
-    source = feed(caller, raw=topics.raw)
-    generation, end = source.log.last_view.generation, source.log.records.size()
+    generation = source.log.last_view.generation
     if after > end:
         raise InputError(f"the log has no position {after} to start after")
-    batch = gather(caller, source.with_tombstones(topics.query(), after, end) if end > after else ())
+    batch = gather(caller, source.with_tombstones(query, after, end) if end > after else ())
     position = batch.last.position if batch.last else end
     return Changes(batch.events, position, position < end, generation), batch.positions
 
@@ -70,7 +66,6 @@ def _changes(caller: Caller, topics: Topics, after: int) -> tuple[Changes, list[
 @serves(log.FOLLOW)
 async def follow(caller: Caller, asked: log.Follow) -> Changes:
     deadline, after = monotonic() + asked.wait, asked.after
-    asked.query()
     while True:
         changes, _ = await run_in_threadpool(_changes, caller, asked, after)
         if changes.events or (left := deadline - monotonic()) <= 0:
@@ -86,7 +81,6 @@ async def listen(request: Request, caller: Annotated[Caller, needs("read")]) -> 
             topics.after = msgspec.convert(resumed, Number, strict=False)
         except msgspec.ValidationError:
             raise InputError("Last-Event-ID must be the id of a message, which is a position") from None
-    topics.query()
     # Whatever is wrong from the start gets a status of its own.
     first = await run_in_threadpool(_changes, caller, topics, topics.after)
     headers = PRIVATE | {"X-Accel-Buffering": "no"}

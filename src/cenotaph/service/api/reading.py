@@ -3,10 +3,10 @@
 from collections.abc import Iterable
 from dataclasses import replace as changed
 from itertools import islice
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from msgspec import Raw
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from cenotaph.client import log, wire
 from cenotaph.client.events import Recorded
@@ -18,6 +18,7 @@ from cenotaph.log.feed import Feed
 from cenotaph.log.selection import Query, stream_number
 from cenotaph.service.access import Caller
 from cenotaph.service.api.routing import serves
+from cenotaph.storage.records import END
 
 _PAGE_BYTES = 4 * 2**20
 
@@ -57,35 +58,37 @@ def feed(caller: Caller, *, raw: bool) -> Feed:
 @serves(log.READ)
 def read(caller: Caller, asked: log.Read) -> Page:
     source = feed(caller, raw=asked.raw)
-    limit = PAGE_EVENTS if asked.limit is None else min(asked.limit, PAGE_EVENTS)
-    options = {name: getattr(asked, name) for name in ("before", "since", "until", "backwards", "control")}
-    query = changed(asked.query(), limit=limit, **options)
-    # Authentication has just brought this view up to date. An older one would only cost the client a second look.
-    view, records = source.log.last_view, source.log.records
-    # An erasure can take a stream's name away, and a read that has begun goes on under its number.
+    view, records, query = source.log.view(), source.log.records, asked.query()
     number = None if asked.stream is None else stream_number(view, asked.stream)
+    if asked.stream is not None and not number:
+        return Page([], None, view.generation, None)
+    # An erasure can take a stream's name away, and a read that has begun goes on under its number.
+    stream = f"#{number}" if number else None
+    limit = PAGE_EVENTS if asked.limit is None else min(asked.limit, PAGE_EVENTS)
+    query = changed(query, stream=stream, limit=limit, **{name: getattr(asked, name) for name in log.BOUNDS})
     batch = gather(caller, source.groups(query) if asked.positions is None else _at(source, query, asked.positions))
-    rest: Any = None
-    if batch.last and batch.records != asked.limit:
-        at = batch.last.position if asked.stream is None else batch.last.version
-        number = None if asked.stream is None else number or stream_number(source.log.view(), batch.last.stream)
-        rest = replace(
-            asked, stream=f"#{number}" if number else None, limit=asked.limit and asked.limit - batch.records
-        )
-        if asked.backwards:
-            rest.before = at
-        else:
-            # A read ends where the log did when it began, even if its caller appends as it goes.
-            end = (records.version(number) if number else records.size()) + 1
-            rest.after, rest.before = at, min(end, asked.before or end)
-        rest = Raw(wire.dumps(rest))
-    return Page(batch.events, rest, view.generation, number)
+    if batch.last is None or batch.records == asked.limit:
+        return Page(batch.events, None, view.generation, number)
+    at = batch.last.version if number else batch.last.position
+    rest = replace(asked, stream=stream, limit=asked.limit and asked.limit - batch.records)
+    if asked.backwards:
+        rest.before = at
+    else:
+        # A read ends where the log did when it began, even if its caller appends as it goes.
+        end = (records.version(number) if number else records.size()) + 1
+        rest.after, rest.before = at, min(end, asked.before or end)
+    return Page(batch.events, cast(log.Read, Raw(wire.dumps(rest))), view.generation, number)
+
+
+@serves(log.BROWSE)
+def browse(caller: Caller, asked: log.Browse) -> Page:
+    return read(caller, log.Read(**asdict(asked)))
 
 
 def _at(source: Feed, query: Query, positions: list[int]) -> Iterable[list[Event]]:
     if query.stream is not None:
         raise InputError("ask for positions or for a stream, and not both")
-    wanted = (at for at in set(positions) if query.after < at < (2**62 if query.before is None else query.before))
+    wanted = (at for at in set(positions) if query.after < at < (END if query.before is None else query.before))
     return islice(filter(None, (source.at(at, query) for at in sorted(wanted, reverse=query.backwards))), query.limit)
 
 

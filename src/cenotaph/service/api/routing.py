@@ -5,16 +5,21 @@ from collections.abc import Callable, Iterator
 from contextlib import closing
 from operator import attrgetter
 from typing import IO, Annotated, Any, NamedTuple, TypeVar
+from weakref import WeakKeyDictionary
 
 import msgspec
+from anyio import CapacityLimiter
+from anyio.to_thread import run_sync
 from fastapi import Request
-from starlette.concurrency import run_in_threadpool
 from starlette.responses import Response, StreamingResponse
 
 from cenotaph.client import wire
-from cenotaph.client.operations import JSON, RESULT_HEADER, TEXT, Operation
+from cenotaph.client.operations import JSON, RESULT_HEADER, TEXT, Operation, misnamed
 from cenotaph.errors import InputError
+from cenotaph.governance.evidence import Proposal
+from cenotaph.privacy.exporting import Withheld
 from cenotaph.service.access import Caller, needs
+from cenotaph.store import Store
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -25,7 +30,11 @@ PRIVATE = {"Cache-Control": "no-store"}
 _NUMBER = Annotated[int, msgspec.Meta(ge=0, le=2**62)]
 _INTENT = Annotated[str, msgspec.Meta(pattern="^[0-9A-Fa-f-]{1,36}$", description="The intent's id, or its position.")]
 
+_SLOW_AT_ONCE = 4
+
 _handlers: dict[Operation, Callable[..., Any]] = {}
+_slow_turns: WeakKeyDictionary[Store, CapacityLimiter] = WeakKeyDictionary()
+"""A tenant's searches and verifications take turns in threads of their own, so that they hold up nobody's appends."""
 
 
 class Download(NamedTuple):
@@ -77,8 +86,7 @@ def _path(request: Request, operation: Operation) -> dict[str, Any]:
         try:
             found[name] = msgspec.convert(request.path_params[name], parameter_type(name), strict=False)
         except msgspec.ValidationError:
-            wanted = "its id, a UUID, or by its position" if name == "intent" else "a whole number"
-            raise InputError(f"the {name} is named by {wanted}") from None
+            raise misnamed(name) from None
     return found
 
 
@@ -89,17 +97,17 @@ def _respond(operation: Operation, caller: Caller, result: Any) -> Response:
         return StreamingResponse(_chunks(result.file), headers=headers, media_type=operation.file)
     if operation.gives is None:
         return Response(status_code=204)
-    if operation.shows and (shown := _personal(result)):
+    if operation.shows and (shown := _personal(caller, result)):
         caller.record_read(operation.shows, shown)
     return Response(operation.encode(result), headers=PRIVATE, media_type=TEXT if operation.textual else JSON)
 
 
-def _personal(result: Any) -> list[int]:
-    """The positions of what a result shows, but for what is withheld."""
+def _personal(caller: Caller, result: Any) -> list[int]:
+    """The positions of what a result shows, but for the caller's own intents and those that are withheld."""
     return [
         each.number if hasattr(each, "number") else each.position
         for each in (result if isinstance(result, list) else [result])
-        if not isinstance(getattr(each, "arguments", None), wire.STATES["withheld"])
+        if not (isinstance(each, Proposal) and (each.actor == caller.actor or each.arguments == Withheld()))
     ]
 
 
@@ -122,7 +130,8 @@ def endpoint(operation: Operation) -> Callable[..., Any]:
         body = await request.body() if operation.takes else b""
         if waits:
             result = await start(request, caller, body)
-            return await run_in_threadpool(_respond, operation, caller, result)
-        return await run_in_threadpool(lambda: _respond(operation, caller, start(request, caller, body)))
+            return await run_sync(_respond, operation, caller, result)
+        turns = _slow_turns.setdefault(caller.store, CapacityLimiter(_SLOW_AT_ONCE)) if operation.slow else None
+        return await run_sync(lambda: _respond(operation, caller, start(request, caller, body)), limiter=turns)
 
     return serve

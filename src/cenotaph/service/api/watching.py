@@ -6,6 +6,7 @@ from weakref import WeakKeyDictionary
 
 from starlette.concurrency import run_in_threadpool
 
+from cenotaph.errors import UnavailableError
 from cenotaph.service.access import Caller
 from cenotaph.store import Store
 
@@ -44,7 +45,9 @@ class Watch:
         known = self._size
         while self._size == known and self.waiting and not self._stopping.is_set():
             await asyncio.sleep(_POLL_SECONDS)
-            self._size = await run_in_threadpool(self._records.size)
+            # A short outage passes unnoticed. Those who wait meet a long one when their time is up.
+            with suppress(UnavailableError):
+                self._size = await run_in_threadpool(self._records.size)
 
 
 _watches: WeakKeyDictionary[Store, Watch] = WeakKeyDictionary()
