@@ -96,7 +96,7 @@ def test_a_preview_changes_nothing_and_shows_only_other_peoples_mentions(tenant,
     page = officer.preview(ADA, mentions="Ada Lovelace\r\n\r\nGhent\r\n")
 
     assert "Events to erase 2" in page.text
-    assert "In 1 other record" in page.text
+    assert "In 1 record" in page.text
     assert "my landlady" in page.text
     assert officer.send().status == 422
     assert data(tenant, "chat-1") == "I live in Ghent"
@@ -114,6 +114,15 @@ def test_a_forget_redacts_mentions_and_ends_in_a_certificate(tenant, officer, tm
     assert "&lt;b&gt;Ada" in officer.send(addressee="<b>Ada").text
     (tmp_path / "certificate").write_bytes(officer.http.get(f"{page.path}/certificate.json").content)
     assert check_evidence(tmp_path / "certificate", tenant.store.verifier_key()).statement.keys_destroyed >= 2
+
+
+def test_a_text_is_redacted_on_its_own(tenant, officer):
+    officer.open("erasures/redact")
+    assert officer.send(mentions="A", reason="Request 9").status == 422
+    assert "my landlady" in officer.send(mentions="Ada Lovelace", reason="Request 9").text
+
+    assert "Events reached 1" in officer.send(understood="yes").text
+    assert data(tenant, "chat-2") == "[redacted] is my landlady"
 
 
 def test_one_purpose_is_forgotten_alone(tenant, officer):
@@ -166,6 +175,17 @@ def test_under_four_eyes_the_officer_waits_and_cannot_approve_their_own(tenant, 
     assert "mentions in 1 of other" in approver.open(f"{intent}?search=true").text
     assert "Succeeded" in approver.send(decision="grant", reason="Checked").text
     assert isinstance(data(tenant, "bills"), Erased)
+
+
+def test_an_operation_that_waits_can_be_withdrawn(tenant, officer):
+    hold = tenant.store.governance.place_hold(ADA, **WHY)
+    tenant.store.governance.activate("four-eyes", actor="olga")
+    officer.open(f"holds/{hold}")
+    assert "The hold was placed because: Claim 14" in officer.send(reason="Settled").text
+
+    assert "Revoked" in officer.send(reason="The wrong hold").text
+
+    assert (tenant.store.governance.approvals(), len(tenant.store.governance.holds())) == ([], 1)
 
 
 def test_a_restricted_person_can_be_exported_and_linked(tenant, officer):

@@ -15,10 +15,12 @@ from cenotaph.agents import vocabulary as v
 from cenotaph.errors import KeyServiceUnavailableError
 from cenotaph.privacy.requests import Register
 from cenotaph.service.console import pages, sample
+from cenotaph.storage.database import Database
 from tests.service.console.visiting import Seen, Visitor
 from tests.service.running import http
 
 CUSTOMERS = "example\\.org|support-41|Verhoeven|Okafor|Russo|Malhotra|Sandberg|Haddad|Noah|Whitfield|Marchand"
+KIND = re.compile(r"[0-9a-f-]{36}|\d+")
 SECTIONS = {
     "officer": ["requests", "subjects", "erasures", "holds", "runs", "verification", "evidence"],
     "approver": ["approvals"],
@@ -32,7 +34,7 @@ def crawl(visitor, store, each_kind=2):
     waiting, kinds, seen = [visitor.page.path], [], set()
     while waiting:
         address = waiting.pop(0)
-        kind = re.sub(r"[0-9a-f-]{36}|\d+", "N", address)
+        kind = KIND.sub("N", address)
         if address not in seen and kinds.count(kind) < each_kind:
             seen.add(address)
             kinds.append(kind)
@@ -143,6 +145,22 @@ def test_every_list_comes_in_pages_that_miss_nothing(tenant, visit):
         second = visitor.open(first.next_page())
         rows = [{link for link in page.links if re.search(r"/[0-9a-f-]+$", link)} for page in (first, second)]
         assert (len(rows[0]), len(rows[1] - rows[0]), len(rows[1]), second.next_page()) == (count - 1, 1, 1, None), path
+
+
+def test_no_page_reads_the_log_through(bank, service, everything, monkeypatch):
+    bank.store.append("filler", [NewEvent("Filled", n, subject=None) for n in range(5000)])
+    bank.store.checkpoint()
+    visitor, rows, read = Visitor(service, bank.tokens["officer approver auditor reader"]), [], Database.read
+
+    def counting(*arguments, **values):
+        rows.append(len(found := read(*arguments, **values)))
+        return found
+
+    monkeypatch.setattr(Database, "read", counting)
+    for address in {KIND.sub("N", str(page.response.url)): page.response.url for page in everything}.values():
+        rows.clear()
+        assert visitor.http.get(address).status_code == 200
+        assert 0 < sum(rows) < 1500, address
 
 
 @pytest.mark.parametrize(

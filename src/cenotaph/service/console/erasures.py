@@ -1,5 +1,6 @@
 """What was erased, its certificates, and the desk's operations that wait for a second person."""
 
+from itertools import islice
 from typing import Literal
 from uuid import UUID
 
@@ -7,8 +8,9 @@ from fastapi import Response
 
 from cenotaph.errors import NotFoundError
 from cenotaph.governance.declarations import OWN
+from cenotaph.governance.evidence import Proposal
 from cenotaph.service.console.approvals import show_intent
-from cenotaph.service.console.pages import PAGE_SIZE, Number, Officer, Start, paged, routes
+from cenotaph.service.console.pages import PAGE_SIZE, Number, Officer, Page, Start, paged, routes
 from cenotaph.service.console.rendering import download
 
 # An officer sees these intents, and not those of agents or administrators.
@@ -24,18 +26,34 @@ def listing(page: Officer, show: Literal["done", "waiting"] = "done", start: Sta
     if show == "done":
         latest = store.wiring().tombstones.latest(start or None, PAGE_SIZE + 1)
         return page.show("erasures", show=show, found=paged(latest, start, lambda each: each.position or 0))
-    waiting = [each for each in store.governance.approvals(after=start) if each.action in _DESK]
+    cases = (case for case, _ in store.wiring().gate.unfinished(start) if case.body.action in _DESK and case.readable)
+    waiting = (store.governance.explain(case.position) for case in islice(cases, PAGE_SIZE + 1))
     found = paged(waiting, start, lambda each: each.position)
     page.read("intents", [each.position for each in found.items])
     return page.show("erasures", show=show, found=found)
 
 
-@router.get("/operations/{intent}")
-def operation(page: Officer, intent: UUID) -> Response:
+def _operation(page: Page, intent: UUID) -> Proposal:
     proposal = page.caller.store.governance.explain(intent)
     if proposal.action not in _DESK:
         raise NotFoundError("there is no such operation")
-    return show_intent(page, proposal, deciding=False)
+    return proposal
+
+
+@router.get("/operations/{intent}")
+def operation(page: Officer, intent: UUID) -> Response:
+    return show_intent(page, _operation(page, intent), deciding=False)
+
+
+@router.post("/operations/{intent}")
+def withdraw(page: Officer, intent: UUID) -> Response:
+    def work() -> Response:
+        page.caller.store.governance.revoke(
+            _operation(page, intent).id, by=page.caller.actor, reason=page.field("reason")
+        )
+        return page.go("erasures/operations", intent, done="withdrawn")
+
+    return page.act(work, lambda: operation(page, intent))
 
 
 @router.get("/{number}")

@@ -45,6 +45,7 @@ _DONE = {
     "unrestrict": "The restriction is lifted.",
     "placed": "The hold is in force.",
     "released": "The hold is released.",
+    "withdrawn": "It is withdrawn.",
     "decided": "Your decision is recorded.",
 }
 _TITLES = {

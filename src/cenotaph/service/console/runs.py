@@ -50,10 +50,10 @@ def _rows(events: list[Event]) -> tuple[list[Row], timedelta]:
 
 
 def _event(page: Page, position: int) -> Event:
-    event = page.caller.store.event(position)
-    if event.type.startswith("$"):
-        raise NotFoundError("there is no such event")
-    return event
+    """As it was recorded, whatever models the service knows. Control records are passed over."""
+    for event in page.caller.store.read_all(position - 1, before=position + 1, raw=True):
+        return event
+    raise NotFoundError("there is no such event")
 
 
 @router.get("")

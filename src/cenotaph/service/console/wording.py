@@ -119,9 +119,9 @@ def step(body: Body) -> str:
 
 
 def terms(body: Body) -> Iterator[tuple[str, str]]:
-    """The fields of a control record that say something, apart from those that `step` and its place in a chain give."""
+    """The fields of a control record that say something, apart from what `step` gives and arbitration's own notes."""
     for name, value in msgspec.structs.asdict(body).items():
-        if value and name not in ("intent", "verdict", "granted", "succeeded"):
+        if value and name not in ("intent", "verdict", "granted", "succeeded", "tally", "person"):
             yield name, f"{moment(value):%Y-%m-%d %H:%M:%S}" if name in ("expires", "backups_until") else _term(value)
 
 
