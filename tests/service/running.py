@@ -4,6 +4,7 @@ import itertools
 import ssl
 import threading
 from contextlib import ExitStack, contextmanager
+from textwrap import dedent
 
 import httpx
 
@@ -69,3 +70,13 @@ def running(home):
     finally:
         server.should_exit = True
         thread.join()
+
+
+def configure(home, settings):
+    with (home / "cenotaph.toml").open("a") as file:
+        file.write(f"\n{dedent(settings)}")
+
+
+def said(subject="ada", text="I live in Ghent", stream="chat", **more):
+    """The body of an append."""
+    return {"stream": stream, "events": [{"type": "Said", "data": {"text": text}, "subject": subject, **more}]}

@@ -20,6 +20,11 @@ def serve(place: Place, host: str, port: int) -> None:
     """Serve every tenant over HTTP: the API, OpenTelemetry intake and the console.
 
     It prints its URL, and logs to standard error. Every request needs a token: see `cenotaph token create`.
+
+    \b
+    Examples:
+      cenotaph serve
+      cenotaph serve --host 0.0.0.0 --port 8400
     """
     from cenotaph.home import Home
     from cenotaph.service import server
@@ -29,7 +34,12 @@ def serve(place: Place, host: str, port: int) -> None:
 
 @click.group()
 def token() -> None:
-    """Issue, list and revoke the service's API tokens."""
+    """Issue, list and revoke the service's API tokens.
+
+    \b
+    Example:
+      cenotaph token create support-bot --role writer --role reader
+    """
 
 
 @token.command()
@@ -60,7 +70,13 @@ def create(
     by: str | None,
     as_json: bool,
 ) -> None:
-    """Print a new token, with which NAME acts in this tenant. It cannot be shown again."""
+    """Print a new token, with which NAME acts in this tenant. It cannot be shown again.
+
+    \b
+    Examples:
+      cenotaph token create support-bot --role writer --role reader
+      cenotaph --tenant north token create olga@example.org --role officer --days 30
+    """
     with place.open() as store:
         issued = store.governance.tokens.issue(name, roles, actor=by, kind=kind, days=days)
     if as_json:
@@ -77,7 +93,12 @@ def create(
 @json_option
 @click.pass_obj
 def list_tokens(place: Place, as_json: bool) -> None:
-    """Show every token that was issued in this tenant."""
+    """Show every token that was issued in this tenant.
+
+    \b
+    Example:
+      cenotaph token list
+    """
     with place.open(read_only=True) as store:
         tokens = store.governance.tokens.list()
     if as_json:
@@ -94,7 +115,12 @@ def list_tokens(place: Place, as_json: bool) -> None:
 @by_option
 @click.pass_obj
 def revoke(place: Place, token_id: str, by: str | None) -> None:
-    """End a token, and its console sessions, on every replica at once."""
+    """End a token, and its console sessions, on every replica at once.
+
+    \b
+    Example:
+      cenotaph token revoke 5c0e7a3f91d2b846
+    """
     with place.open() as store:
         store.governance.tokens.revoke(token_id, actor=by)
     note("The token is revoked.")
@@ -105,7 +131,11 @@ def revoke(place: Place, token_id: str, by: str | None) -> None:
 def upgrade(place: Place) -> None:
     """Bring the store's tables up to this release.
 
-    The first write does so by itself. Run this as the tables' owner if writers' accounts may not change them.
+    Opening it to write does so too. Run this as the tables' owner if writers' accounts may not change them.
+
+    \b
+    Example:
+      PGUSER=cenotaph_owner cenotaph upgrade
     """
     from cenotaph.home import Home
     from cenotaph.storage import schema

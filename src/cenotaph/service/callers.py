@@ -63,7 +63,8 @@ class Caller:
         policies = self.holder.policies
         policies.require_service()
         if permissions and not any(map(self.may, permissions)):
-            answer, wanted = self.holder.answer(permissions[0]), " or ".join(permissions)
+            answer = max(map(self.holder.answer, permissions), key=lambda each: len(each.policies))
+            wanted = " or ".join(permissions)
             raise ForbiddenError(
                 f"this needs the permission {wanted}, and the token's roles are: {', '.join(self.roles)}. "
                 + deciding.in_words(policies, answer.cause, answer.policies)
@@ -86,7 +87,7 @@ class Caller:
 
     def once(self, form: UUID) -> bool:
         """True only the first time that any replica is asked about this id."""
-        return self.served.spent.spend(form.bytes, sessions.SECONDS)
+        return self.served.spent.spend(f"form {form}".encode(), sessions.SECONDS)
 
 
 def _admitted(claims: Claims, served: Served) -> _Shown:

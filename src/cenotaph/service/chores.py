@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from typing import NamedTuple
 
-from cenotaph.errors import DeniedError
+from cenotaph.errors import AccessDeniedError, DeniedError, RestoredError, UnavailableError
 from cenotaph.governance.notices import LONGEST_DELIVERY
 from cenotaph.proofs.control import Notice
 from cenotaph.service import telemetry
@@ -112,10 +112,12 @@ class Chores:
                         self._do(job, served, period)
 
     def _do(self, job: Job, served: Served, period: bytes) -> None:
-        """After an outage it is tried again in the next round, and after a denial in the next period."""
+        """After an outage it is tried again in the next round, and after any other failure in the next period."""
         try:
             job.work(served.store)
-        except DeniedError:
+        except (UnavailableError, AccessDeniedError, RestoredError):
+            raise
+        except Exception:
             served.spent.spend(period, 2 * job.seconds)
             raise
         served.spent.spend(period, 2 * job.seconds)

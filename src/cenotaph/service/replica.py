@@ -9,6 +9,7 @@ from typing import NamedTuple
 from anyio import CapacityLimiter
 from starlette.requests import HTTPConnection
 
+from cenotaph.application import Application
 from cenotaph.errors import CenotaphError, InputError, NotFoundError, RestoredError, UnavailableError
 from cenotaph.governance.credentials import Tokens
 from cenotaph.home import Home
@@ -90,6 +91,9 @@ class Replica:
     def prepare(self) -> None:
         """Raise what is wrong with the settings. Only the home's own store has to be up for the service to start."""
         self.home.check()
+        for home in {self.home, *self._placed.values()}:
+            application = Application(home, None, None)
+            _ = application.registry, application.projections
         for tenant in self._placed.keys() & schema.tenants(self.home.pool).keys():
             raise InputError(f"the tenant {tenant} is placed in another store, and has a log in this one too")
         for check in {each.check for each in self._placed.values()} | (
