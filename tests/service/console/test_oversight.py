@@ -73,6 +73,18 @@ def test_a_run_has_a_timeline_and_a_causal_tree_that_outlast_an_erasure(tenant, 
         assert not re.search("parcel|track|run-1", reader.page.text)
 
 
+def test_a_stream_is_found_by_its_name_and_runs_by_their_subject(tenant, visit):
+    for name in ("ada", "bob"):
+        tenant.store.append(f"run of {name}", [NewEvent.of(v.RunStarted(), subject=f"{name}@example.org")])
+    tenant.store.append("chat/1?", [NewEvent("UserMessage", {"content": "Hello"}, subject=None)])
+    reader = visit("reader")
+    reader.open("runs")
+
+    assert reader.send(name="nobody").status == 404
+    assert re.findall(r"run of \w+", reader.send(name="Ada@example.org").text) == ["run of ada"]
+    assert re.search("chat/1. Started.*User message Hello", reader.send(name="chat/1?").text)
+
+
 def test_a_long_run_comes_in_pages_and_no_call_is_said_to_run_that_ends_on_the_next(tenant, visit):
     run, step = Transcript(subject=None), uuid4()
     notes = (v.Remembered(content=f"note {n}.", within=step) for n in range(250))

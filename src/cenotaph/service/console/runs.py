@@ -7,9 +7,12 @@ from fastapi import Response
 
 from cenotaph import agents
 from cenotaph.agents import Activity, Entry, History, RunInfo
+from cenotaph.agents.vocabulary import RunStarted
 from cenotaph.errors import NotFoundError
+from cenotaph.log import names
 from cenotaph.log.events import Event
 from cenotaph.service.console.pages import PAGE_SIZE, Number, Page, Slice, Start, paged, routes, visitor
+from cenotaph.service.console.subjects import identifier_of, number_of
 
 Reader = Annotated[Page, visitor("read")]
 
@@ -57,11 +60,28 @@ def _event(page: Page, position: int) -> Event:
 
 
 @router.get("")
-def listing(page: Reader, start: Start = 0) -> Response:
-    latest = agents.runs(page.caller.store, before=start or None, limit=PAGE_SIZE + 1)
+def listing(page: Reader, start: Start = 0, subject: Start = 0) -> Response:
+    store = page.caller.store
+    name = identifier_of(store, subject) if subject else None
+    latest = agents.runs(store, before=start or None, limit=PAGE_SIZE + 1, subject=name)
     found = paged(latest, start, lambda each: each.position)
     page.read("runs", [each.position for each in found.items])
-    return page.show("runs", found=found)
+    return page.show("runs", found=found, subject=subject)
+
+
+@router.post("")
+def find(page: Reader) -> Response:
+    """Any stream opens by its name, such as an imported conversation, which is not a run."""
+
+    def work() -> Response:
+        store, name = page.caller.store, page.field("name")
+        for first in store.read(name, limit=1, raw=True):
+            return page.go("runs", first.position)
+        if number := number_of(store, names.subject(name)):
+            return page.go(f"runs?subject={number}")
+        raise NotFoundError("no run, stream or subject has exactly that name")
+
+    return page.attempt(work, lambda: listing(page))
 
 
 @router.get("/{position}")
@@ -76,7 +96,7 @@ def timeline(page: Reader, position: Number, start: Start = 0) -> Response:
     parent = run.parent and store.event(run.parent).position
     found = Slice(rows, start, events[-1].version if events[-1].version < last.version else None)
     page.read("events", sorted({first.position, *(event.position for event in events)}))
-    return page.show("run", it=run, found=found, span=span, parent=parent)
+    return page.show("run", it=run, found=found, span=span, parent=parent, is_run=Entry(first).is_a(RunStarted))
 
 
 @router.get("/events/{position}")
