@@ -24,6 +24,7 @@ from cenotaph.privacy import people
 from cenotaph.privacy.forgetting import bury_provisional
 from cenotaph.privacy.tombstones import Tombstones, entomb
 from cenotaph.proofs.control import Attribution, Removal
+from cenotaph.proofs.record import Record
 from cenotaph.storage import tables
 
 SPAN, ROOT, LOG = "otel.Span", "otel.RootSpan", "otel.Log"
@@ -168,7 +169,7 @@ class _Intake:
         if trace.id and named != trace.users:
             self._close(trace, named - trace.users)
         owners = [self._inherited(piece, spans, known) for piece in pieces]
-        fallback = self._fallback(trace, pieces) if _Whose.UNKNOWN in owners else None
+        fallback = self._fallback(trace, spans) if _Whose.UNKNOWN in owners else None
         for piece, found in zip(pieces, owners, strict=True):
             if isinstance(owner := fallback if found is _Whose.UNKNOWN else found, _Whose):
                 self.refused += 1
@@ -185,25 +186,31 @@ class _Intake:
         known |= dict.fromkeys(path - {""}, owner)
         return owner
 
-    def _fallback(self, trace: _Trace, pieces: list[Piece]) -> str | _Whose | None:
+    def _fallback(self, trace: _Trace, spans: dict[str, Piece]) -> str | _Whose | None:
         """Whose the pieces are that have no named ancestor."""
         if not trace.id:
             return None
         if trace.closed:
             return _Whose.FORGOTTEN
-        if trace.new and len(trace.users) == 1 and any(piece.type == ROOT for piece in pieces):
+        whole = trace.new and all(piece.type == ROOT or piece.parent in spans for piece in trace.pieces)
+        if whole and len(trace.users) == 1:
             return next(iter(trace.users))
         if not (trace.new or trace.key):
-            keys = self._view.state.keys({key for _, key in self._envelopes(trace)}).values()
+            keys = self._view.state.keys({each.key for each in self._envelopes(trace) if each.key}).values()
             if any(key.erased or key.frozen for key in keys):
                 return _Whose.FORGOTTEN
             trace.people = {number for key in keys for number in (key.people if key.provisional else [key.subject])}
         return trace.provisional
 
-    def _envelopes(self, trace: _Trace) -> set[tuple[str, bytes]]:
-        """The types and keys of what the log has of a trace."""
+    def _envelopes(self, trace: _Trace) -> list[Record]:
         records = self._view.records.scan(correlation=trace.correlation, payloads=False)
-        return {(each.type, each.key) for each in records if each.key and each.type in (SPAN, ROOT, LOG)}
+        return [each for each in records if each.type in (SPAN, ROOT, LOG)]
+
+    def _finished(self, trace: _Trace) -> bool:
+        """Whether the log has its root, and the parent of every piece."""
+        stored = self._envelopes(trace)
+        ids = {None, *(each.id for each in stored)}
+        return any(each.type == ROOT for each in stored) and all(each.causation in ids for each in stored)
 
     def _close(self, trace: _Trace, forgotten: set[str]) -> None:
         if not trace.closed:
@@ -212,7 +219,7 @@ class _Intake:
         # A hold may still keep some of a forgotten person, and then it keeps this too.
         held = {number for name in forgotten if (it := people.find(self._view, name)) for number in it.numbers}
         # A finished trace that is someone's goes with them: a writer must not be able to have it erased sooner.
-        if trace.key and not ({*trace.key.people} - held and ROOT in dict(self._envelopes(trace))):
+        if trace.key and not ({*trace.key.people} - held and self._finished(trace)):
             trace.people, trace.doomed = held, True
 
     def _fingerprint(self, key: bytes, digest: bytes) -> bytes:

@@ -103,6 +103,9 @@ def test_pointing_the_sdk_at_the_service_is_enough_to_trace_and_to_forget(servic
         "chat",
         "asked about Ghent",
     ]
+    assert [(run.name, run.status, run.events) for run in agents.runs(store, subject=ADA)] == [
+        (root.stream, "completed", 5)
+    ]
     raw = b"".join(path.read_bytes() for path in service.home.rglob("*") if path.is_file())
     trace = bytes.fromhex(root.data["trace_id"])
     assert not any(text in raw for text in (b"Velde", b"Ghent", b"support-bot", b"gen_ai", trace, trace.hex().encode()))

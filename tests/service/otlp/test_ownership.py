@@ -2,6 +2,7 @@
 
 import io
 import json
+import random
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
 from itertools import permutations
@@ -16,6 +17,7 @@ from cenotaph.privacy import traces
 from cenotaph.privacy.survey import Survey
 from cenotaph.privacy.traces import Piece
 from cenotaph.storage.database import Database
+from tests.inputs import SOAK
 from tests.proofs import independent
 
 ADA, BOB = "ada@example.org", "bob@example.org"
@@ -107,6 +109,36 @@ def test_every_order_of_arrival_gives_the_same_events_and_resends_add_nothing(lo
         ]
         assert len({event.correlation_id for event in events.values()}) == 1
     assert (local.forget(ADA, **OFFICER).events, readable(local)) == (96, [])
+
+
+@pytest.mark.parametrize("seed", range(60) if SOAK else [2, 39])
+def test_whatever_the_trees_and_batches_a_forget_takes_all_that_is_hers_and_no_stranger_s_trace(local, seed):
+    chance, pieces, owners = random.Random(seed), [], {"": None}
+    for trace in map("t{}".format, range(60)):
+        spans = []
+        for name in (f"{trace}/{n}" for n in range(chance.randint(1, 6))):
+            parent, user = chance.choice(spans or [""]), chance.choice([ADA, BOB, *[None] * 6])
+            make = line if spans and chance.random() < 0.3 else span
+            spans += [name] * (make is span)
+            pieces.append(make(name, parent, user, trace))
+            owners[name] = user or owners[parent]
+
+    def deliver(some):
+        for turn in range(5):
+            send(local, *some[turn::5])
+
+    early = chance.sample(pieces, len(pieces) * 3 // 4)
+    deliver(early)
+    deliver(chance.sample(early, len(early)))
+    assert len(readable(local)) == len(early)
+    local.forget(ADA, **OFFICER)
+    deliver(chance.sample(pieces, len(pieces)))
+
+    left, hers = readable(local), {piece.trace for piece in pieces if piece.user == ADA}
+    strangers = {payload.decode(it.plaintext)[0] for it in pieces if it.trace not in hers or it.user == BOB}
+    assert len(left) == len(set(left))
+    assert strangers <= set(left)
+    assert not [name for name in left if owners[name] == ADA]
 
 
 def test_replicas_that_get_the_same_and_different_pieces_at_once_store_each_once(site, store):
