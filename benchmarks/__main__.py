@@ -12,6 +12,6 @@ with ExitStack() as stack:
         databases["PostgreSQL"] = stack.enter_context(Postgres(fsync=True)).new_database
     except NotInstalledError as error:
         print(f"Leaving out PostgreSQL: {error}", file=sys.stderr)
-    for name in sys.argv[1:] or ["versus", "scale", "delivery", "governance"]:
+    for name in sys.argv[1:] or ["versus", "scale", "delivery", "governance", "service"]:
         import_module(f"benchmarks.{name}").report(databases)
         print()

@@ -84,10 +84,10 @@ ROWS = [
 ]
 
 
-def measure(new_database, runs):
-    """Yield each row's name, and the median events a second of Cenotaph and of the peer."""
+def measure(new_database, runs, kinds=(Cenotaph, Peer)):
+    """Yield each row's name, and the median events a second of each of the `kinds`."""
     with tempfile.TemporaryDirectory() as folder:
-        stores = [kind(Path(folder), new_database()) for kind in (Cenotaph, Peer)]
+        stores = [kind(Path(folder), new_database()) for kind in kinds]
         for name, work in ROWS:
             rates = {store: [] for store in stores}
             for store in stores if name.endswith("first read") else ():

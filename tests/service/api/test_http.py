@@ -47,6 +47,8 @@ def test_bad_requests_name_their_cause_and_write_nothing(http, tenant):
         (event % '"subject": [], "data": 1', "subjects"),
         (event % '"subject": null, "data": 1, "id": 7', r"events\[1\].id"),
         ('{"stream": "s", "events": [], "expectedVersion": 1}', "unknown field `expectedVersion`"),
+        ('{"stream": "s", "events": [{"ada@example.org": 1}]}', r"unknown field - at `\$.events\[0\]`$"),
+        (event % f'"subject": null, "data": {"[" * 150}{"]" * 150}', "nested deeper"),
         ("stream=s", "not one JSON value"),
         (b'{"stream": "\xff", "events": []}', "UTF-8"),
         (paid(("a", [["data", "payer", "name"]]), ("b", [["data", "payer"]])), "inside another"),
@@ -56,7 +58,9 @@ def test_bad_requests_name_their_cause_and_write_nothing(http, tenant):
         (paid(("a", [["payer"]])), "starts with data"),
         (paid(("a", []), subject="a"), "must be null"),
     ):
-        response = http.post("events", content=json.dumps(body) if isinstance(body, dict) else body)
+        content = json.dumps(body) if isinstance(body, dict) else body
+        # This is how curl labels a body unless it is told otherwise.
+        response = http.post("events", content=content, headers={"Content-Type": "application/x-www-form-urlencoded"})
         assert response.status_code == 422, cause
         assert re.search(cause, response.json()["detail"]), response.text
 

@@ -16,7 +16,7 @@ from cenotaph.client.operations import Operation
 from cenotaph.errors import CenotaphError, InputError
 from cenotaph.service.access import Caller, needs
 from cenotaph.service.api.reading import feed, gather
-from cenotaph.service.api.routing import PRIVATE, parse, serves
+from cenotaph.service.api.routing import parse, serves
 from cenotaph.service.api.watching import Watch
 from cenotaph.service.problems import Problem
 
@@ -74,7 +74,7 @@ async def follow(caller: Caller, asked: log.Follow) -> Changes:
 
 
 async def listen(request: Request, caller: Annotated[Caller, needs("read")]) -> Response:
-    asked = parse(request, await request.body(), Listen if request.method == "GET" else Topics)
+    asked = parse(request, caller, await request.body(), Listen if request.method == "GET" else Topics)
     topics = msgspec.convert(asked, Topics, from_attributes=True)
     if resumed := request.headers.get("last-event-id"):
         try:
@@ -83,7 +83,7 @@ async def listen(request: Request, caller: Annotated[Caller, needs("read")]) -> 
             raise InputError("Last-Event-ID must be the id of a message, which is a position") from None
     # Whatever is wrong from the start gets a status of its own.
     first = await run_in_threadpool(_changes, caller, topics, topics.after)
-    headers = PRIVATE | {"X-Accel-Buffering": "no"}
+    headers = {"X-Accel-Buffering": "no"}
     return StreamingResponse(_messages(caller, topics, *first), headers=headers, media_type=EVENT_STREAM)
 
 

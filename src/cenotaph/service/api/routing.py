@@ -1,6 +1,7 @@
 """From an operation to its route. Unless it has a handler of its own, it calls the library's method of its name."""
 
 import inspect
+import re
 from collections.abc import Callable, Iterator
 from contextlib import closing
 from operator import attrgetter
@@ -19,17 +20,17 @@ from cenotaph.errors import InputError
 from cenotaph.governance.evidence import Proposal
 from cenotaph.privacy.exporting import Withheld
 from cenotaph.service.access import Caller, needs
+from cenotaph.service.limits import check_depth
 from cenotaph.store import Store
 
 F = TypeVar("F", bound=Callable[..., Any])
 
 PREFIX = "/v1/tenants/{tenant}"
-PRIVATE = {"Cache-Control": "no-store"}
-"""No erasure would reach a cache on the way."""
 
 _NUMBER = Annotated[int, msgspec.Meta(ge=0, le=2**62)]
 _INTENT = Annotated[str, msgspec.Meta(pattern="^[0-9A-Fa-f-]{1,36}$", description="The intent's id, or its position.")]
 
+_QUOTING = re.compile(r"(Object contains unknown field|Invalid (?:enum )?value) (.*?)( - at `\$[\w.\[\]]*`)?", re.S)
 _SLOW_AT_ONCE = 4
 
 _handlers: dict[Operation, Callable[..., Any]] = {}
@@ -62,7 +63,7 @@ def _call_library(operation: Operation, caller: Caller, asked: msgspec.Struct | 
     return attrgetter(operation.name)(caller.store)(**given, **path, **acting, **operation.fixed)
 
 
-def parse(request: Request, body: bytes, kind: Any) -> Any:
+def parse(request: Request, caller: Caller, body: bytes, kind: Any) -> Any:
     """The body, or the query of a GET."""
     query = request.query_params
     try:
@@ -71,13 +72,24 @@ def parse(request: Request, body: bytes, kind: Any) -> Any:
             return msgspec.convert(given, kind, strict=False)
         if query:
             raise InputError("this takes its arguments as JSON in the body, and none in the URL")
+        # A body is JSON whatever it is labelled as, and the service has looked only at what is labelled so.
+        if request.headers.get("content-type") != JSON or "content-encoding" in request.headers:
+            check_depth(body, caller.limits.depth)
         return wire.loads(body or b"{}", kind)
     except msgspec.ValidationError as error:
-        raise InputError(f"the request is not as described: {error}") from None
+        raise InputError(f"the request is not as described: {_unquoted(str(error))}") from None
     except InputError:
         raise
     except (ValueError, RecursionError):
         raise InputError("the request is not one JSON value in UTF-8, or is beyond the limits") from None
+
+
+def _unquoted(message: str) -> str:
+    """An error repeats nothing that was sent, but for what can only be a slip in a member's name."""
+    if match := _QUOTING.fullmatch(message):
+        what, quoted, where = match.groups("")
+        return message if re.fullmatch("`[a-z][a-zA-Z_]{0,31}`", quoted) else what + where
+    return message
 
 
 def _path(request: Request, operation: Operation) -> dict[str, Any]:
@@ -92,14 +104,13 @@ def _path(request: Request, operation: Operation) -> dict[str, Any]:
 
 def _respond(operation: Operation, caller: Caller, result: Any) -> Response:
     if isinstance(result, Download):
-        headers = PRIVATE | {RESULT_HEADER: operation.summarise(result.result)}
-        headers["Content-Length"] = str(result.file.seek(0, 2))
+        headers = {RESULT_HEADER: operation.summarise(result.result), "Content-Length": str(result.file.seek(0, 2))}
         return StreamingResponse(_chunks(result.file), headers=headers, media_type=operation.file)
     if operation.gives is None:
         return Response(status_code=204)
     if operation.shows and (shown := _personal(caller, result)):
         caller.record_read(operation.shows, shown)
-    return Response(operation.encode(result), headers=PRIVATE, media_type=TEXT if operation.textual else JSON)
+    return Response(operation.encode(result), media_type=TEXT if operation.textual else JSON)
 
 
 def _personal(caller: Caller, result: Any) -> list[int]:
@@ -123,7 +134,7 @@ def endpoint(operation: Operation) -> Callable[..., Any]:
     waits = inspect.iscoroutinefunction(handler)
 
     def start(request: Request, caller: Caller, body: bytes) -> Any:
-        asked = [parse(request, body, operation.takes)] if operation.takes else []
+        asked = [parse(request, caller, body, operation.takes)] if operation.takes else []
         return handler(caller, *asked, **_path(request, operation))
 
     async def serve(request: Request, caller: Annotated[Caller, needs(*operation.needs.split())]) -> Response:
