@@ -4,10 +4,10 @@ import math
 import time
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
-from typing import Any
+from typing import Annotated, Any
 from uuid import UUID
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 from cenotaph.client import log
 from cenotaph.client.connection import Connection
@@ -21,6 +21,8 @@ from cenotaph.governance.gating import Gating, Ref, checked
 from cenotaph.governance.intents import Call, Intent, Request
 from cenotaph.governance.tasks import Identity, Task
 from cenotaph.log.events import DEFAULT_PURPOSE
+
+Contract = Annotated[str, Meta(pattern=r"^[\x00-\x7f]*$", description="A JWT.")]
 
 _ANYONE_CONCERNED = "propose approve privacy audit read"
 
@@ -48,7 +50,7 @@ class Wait(Strict):
 class Redeem(Strict):
     """A contract, and exactly the call that it was issued for."""
 
-    contract: str
+    contract: Contract
     action: Code
     resources: list[str] = []  # noqa: RUF012
     arguments: dict[str, Any] = {}  # noqa: RUF012
@@ -69,7 +71,7 @@ class Outcome(Strict):
 
     error: Code | None = None
     result: Any = None
-    contract: str | None = None
+    contract: Contract | None = None
 
 
 PROPOSE = Operation(
