@@ -7,13 +7,16 @@ from typing import Any
 
 from cenotaph.agents import vocabulary as v
 from cenotaph.agents.errors import UnreadableError
-from cenotaph.log.events import Event, Unreadable
+from cenotaph.log.events import Erased, Event, Unreadable
+from cenotaph.privacy.masking import MASK
 from cenotaph.schema.models import EventModel
 
 # An imported conversation holds each message as it was given, and has the role in its type.
 _CHAT = {f"{role.capitalize()}Message": role for role in ("system", "developer", "user", "assistant", "tool")}
 _CHAT |= {"FunctionMessage": "tool", "Message": "user"}
 _ROLES = _CHAT | {v.ModelAnswered.event_name: "assistant", v.ToolReturned.event_name: "tool"}
+_LINKS = {"ref", "within", "parent", "from_step", "needs", "intent", "earlier", "status", "role", "kind"}
+_LINKS |= {"context", "setup_at", "seen", "through", "first", "last", "sources", "memories"}
 _GIST = ("name", "message", "content", "text", "query", "result", "error", "program", "body")
 
 
@@ -31,6 +34,9 @@ class Entry:
             data = {"message": data if isinstance(data, dict) else {"content": data}}
         elif not (self.type.startswith(("agent.", "otel.")) or isinstance(data, Unreadable)):
             data = {"content": data}
+        elif event.revised and isinstance(data, dict):
+            # A redaction can take a position or part of an id for its text. What is left of that leads nowhere.
+            data = data | {name: Erased() for name in _LINKS & data.keys() if MASK in str(data[name])}
         self._fields: dict[str, Any] | Unreadable = data if isinstance(data, dict | Unreadable) else {}
         self.ref: str | None = self.known("ref")
         self.within: str | None = self.known("within")
@@ -48,7 +54,7 @@ class Entry:
     @property
     def gap(self) -> Unreadable | None:
         """Why it cannot be read, if it cannot."""
-        if self.event.readable:
+        if self.event.readable and not self.event.revised:
             return None
         values = self._fields.values() if isinstance(self._fields, dict) else [self._fields]
         return next((each for each in values if isinstance(each, Unreadable)), None)

@@ -160,7 +160,7 @@ class Journal:
         for entry in entries:
             if entry.type not in _KNOWN_BY:
                 continue
-            if entry.is_a(v.ModelCalled) and self.history.activities[entry.ref or ""].status != "done":
+            if entry.is_a(v.ModelCalled) and entry.ref and self.history.activities[entry.ref].status != "done":
                 continue
             forgotten = any(isinstance(each, Erased) for each in entry.event.subjects)
             if self.conversation and forgotten and entry.position < self.settled:

@@ -127,11 +127,12 @@ def recall(
     scope: Scope, query: str | None, kinds: Sequence[str], limit: int, ranking: Ranking, people: set[str] | None
 ) -> list[Memory]:
     journal = scope.journal
-    if found := journal.replay(scope, v.Recalled(), lambda entry: entry["query"] == query):
+    options = {"kinds": list(kinds), "limit": limit, "about": None if people is None else sorted(people)}
+    if found := journal.replay(scope, v.Recalled(), lambda each: [each["query"], each["options"]] == [query, options]):
         journal.show(chosen := [journal.entry(position) for position in found["memories"]])
     else:
         journal.refresh(now=True)
         ranked = ranking(query, _candidates(journal, kinds, journal.subjects if people is None else people))
         journal.show(chosen := list(islice((each for each in ranked if _stands(journal, each)), limit)))
-        journal.record(scope, v.Recalled(query=query, memories=[each.position for each in chosen]))
+        journal.record(scope, v.Recalled(query=query, options=options, memories=[each.position for each in chosen]))
     return list(map(Memory.of, chosen))

@@ -20,6 +20,13 @@ class RunEvent(EventModel):
     within: NotPersonal[UUID | None] = None
     """The `ref` of the step that it happened in."""
 
+    def model_dump(self, **options: Any) -> dict[str, Any]:
+        """Callers' JSON is passed on as it is. Pydantic would refuse a key that holds half a surrogate pair."""
+        given = {name for name, each in type(self).model_fields.items() if each.annotation is Any}
+        if options.keys() & {"include", "exclude"}:
+            return super().model_dump(**options)
+        return super().model_dump(exclude=given, **options) | {name: getattr(self, name) for name in given}
+
 
 class Referring(RunEvent):
     ref: NotPersonal[UUID]
@@ -175,4 +182,5 @@ class Remembered(RunEvent, name="agent.Remembered"):
 
 class Recalled(RunEvent, name="agent.Recalled"):
     query: Any = None
+    options: Any = None
     memories: NotPersonal[list[int]] = []  # noqa: RUF012

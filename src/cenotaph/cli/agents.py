@@ -199,6 +199,7 @@ def _execute(store: "Backend", name: str, program: Callable[[Any], Any], actor: 
         if isinstance(error, CenotaphError) and not isinstance(error, agents.ToolError):
             note(f"The run {name} stopped.")
             raise
+        note("The run has recorded what the error said.")
         report, code = report | {"status": "failed", "error": type(error).__name__}, FAILED
     _report(report, as_json)
     sys.exit(code)
