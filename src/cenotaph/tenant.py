@@ -71,8 +71,7 @@ class Tenant:
         self._checkpointed = 0
         self.shared_upkeep = False
         """Set by the service, whose replicas take turns at checkpoints and open erasures."""
-        if not log.records.database.read_only:
-            schema.upgrade(log.records.database)
+        schema.upgrade_to_write(log.records.database)
 
     @cached_property
     def feed(self) -> Feed:

@@ -6,10 +6,11 @@ from pathlib import Path
 import pytest
 
 from cenotaph import ConflictError, DeniedError, InputError, NewEvent, NotFoundError, RestoredError, Rule, Store
-from cenotaph.errors import AuthenticationError, ForbiddenError
+from cenotaph.errors import AccessDeniedError, AuthenticationError, ForbiddenError
 from cenotaph.governance.credentials import ROLES, digest_of
 from cenotaph.governance.declarations import PERMISSIONS
 from tests.audit.restores import by_command
+from tests.deploy.accounts import home_of
 from tests.governance.asking import ask, mail, verdict
 
 DAY = 86_400
@@ -264,11 +265,17 @@ def test_a_store_from_before_the_service_is_read_as_it_is_and_upgraded_to_write(
     assert store.verify(deep=True).complete
 
 
-def test_the_upgrade_command_migrates_once(site):
+def test_only_writers_need_the_upgrade_and_the_owner_makes_it_once(site):
     site.create().close()
+    homes = {role: home_of(site, role) for role in ("reader", "writer") if site.url}
     site.sql("DROP TABLE spent")
     site.sql("UPDATE alembic_version SET version_num = '0001'")
     site.cli("verify")
+    if site.url:
+        with Store.open(homes["writer"]) as writer, pytest.raises(AccessDeniedError, match="cenotaph upgrade"):
+            writer.read_all()
+        with Store.open(homes["reader"]) as reader:
+            assert list(reader.read_all()) == []
 
     assert ["upgraded" in site.cli("upgrade").stderr for _ in range(2)] == [True, False]
     assert site.sql("SELECT * FROM spent") == []

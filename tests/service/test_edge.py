@@ -186,11 +186,12 @@ def test_a_policy_set_without_the_services_roles_lets_nobody_in(service, tenant,
     assert (problem(answer), "policy activate" in answer.text) == ((403, "ForbiddenError"), True)
 
 
-def test_the_description_needs_no_other_host(service):
+def test_what_needs_no_token_needs_no_other_host(service):
     client = service.http()
 
     assert [client.get(path).status_code for path in ("/openapi.json", "/docs", "/redoc")] == [200, 404, 404]
     assert [client.get(path).text for path in ("/healthz", "/readyz")] == ["ok", "ready"]
+    assert client.get("/", follow_redirects=True).url.path == "/console/sign-in"
 
 
 @pytest.mark.parametrize(

@@ -11,6 +11,7 @@ from cenotaph.service.access import Caller, Needs
 from tests.governance.asking import mail
 
 OPEN = {
+    "/",
     "/openapi.json",
     "/healthz",
     "/readyz",

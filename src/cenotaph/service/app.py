@@ -9,11 +9,11 @@ from pathlib import Path
 from fastapi import FastAPI, Request
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
-from starlette.responses import Response
+from starlette.responses import RedirectResponse, Response
 
 from cenotaph.errors import CenotaphError
 from cenotaph.home import Home
-from cenotaph.service import api, console, description, otlp, probes, signin
+from cenotaph.service import access, api, console, description, otlp, probes, signin
 from cenotaph.service.chores import Chores
 from cenotaph.service.edge import Edge
 from cenotaph.service.problems import Problem
@@ -46,6 +46,7 @@ def create_app(home: str | Path | Home = ".cenotaph") -> FastAPI:
     app.state.replica, app.state.metrics, app.state.chores = replica, metrics, chores
     for module in (api, otlp, probes, signin, console):
         app.include_router(module.router)
+    app.add_route("/", lambda _: RedirectResponse(access.CONSOLE), ["GET"], include_in_schema=False)
     app.openapi = cache(lambda: description.describe(app))  # type: ignore[method-assign]
     fields = cache(lambda: description.field_names(app.openapi()))
 

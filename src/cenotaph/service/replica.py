@@ -91,6 +91,7 @@ class Replica:
     def prepare(self) -> None:
         """Raise what is wrong with the settings. Only the home's own store has to be up for the service to start."""
         self.home.check()
+        schema.upgrade(self.home.pool)
         for home in {self.home, *self._placed.values()}:
             application = Application(home, None, None)
             _ = application.registry, application.projections

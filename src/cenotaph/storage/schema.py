@@ -108,5 +108,19 @@ def upgrade(database: Database) -> bool:
     return True
 
 
+def _may_append() -> ClauseElement:
+    return select(func.has_table_privilege("events", "INSERT"))
+
+
+def upgrade_to_write(database: Database) -> None:
+    """Whoever can only read goes on with the tables as they are."""
+    try:
+        if not database.read_only:
+            upgrade(database)
+    except AccessDeniedError:
+        if database.dialect.name == "postgresql" and database.read((_may_append,))[0][0]:
+            raise
+
+
 def tenants(database: Database) -> dict[str, int]:
     return dict(database.read((_tenants,)))
