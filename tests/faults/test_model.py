@@ -34,6 +34,7 @@ from cenotaph import (
     SubjectId,
     Tombstone,
     Unreadable,
+    agents,
 )
 from cenotaph.privacy import mentions, people
 from cenotaph.privacy.masking import Masker
@@ -44,6 +45,7 @@ from tests.privacy.desk import DAY, WHY, unzipped
 from tests.stores import Site
 
 NAMES, STREAMS, WORDS = ("marta", "tomas", "noemie"), ("room-one", "room-two"), ("Velde", "Brugge")
+TYPES = ("Said", "Met")
 names, streams, words = map(st.sampled_from, (NAMES, STREAMS, WORDS))
 purposes = st.sampled_from(["chat", "billing"])
 picks = st.integers(0, 20)
@@ -79,7 +81,7 @@ def shown(event):
 
 
 class Transcript(Fold[list]):
-    name, snapshot_every = "transcript", 1
+    name, types, snapshot_every = "transcript", TYPES, 1
 
     def initial(self):
         return []
@@ -94,7 +96,7 @@ class Desk(RuleBasedStateMachine):
     def __init__(self, site, tenant, later, tally):
         super().__init__()
         self.site, self.tenant, self.later, self.tally = site, tenant, later, tally
-        self.backup, self.copies = None, {}
+        self.backup, self.copies, self.runs = None, {}, {}
         self.store, self.other = (Store.open(site.home, tenant=tenant) for _ in range(2))
         self.store.add_tenant()
         self.model, self.checkpoint, self.written = Model(), self.store.checkpoint(), []
@@ -170,6 +172,29 @@ class Desk(RuleBasedStateMachine):
     def append_to_a_stream_named_after_them(self, about, purpose, word):
         life = self.model.lives.get(about[0])
         self.append(f"with {about[0]} {life.number if life else 0}", about, purpose, word)
+
+    @rule(name=names, purpose=purposes, word=words)
+    def run_an_agent(self, name, purpose, word):
+        life = self.model.life(name)
+        if not (life.forgotten or life.is_restricted()):
+            part = Part("", (life,), purpose, self.text(word))
+            with agents.Run(self.store, f"run-{len(self.runs)}", subject=name, purpose=purpose) as run:
+                entry = Entry(run.say(part.text), run.name, "agent.Message", self.model.today, [part])
+            self.model.entries.append(entry)
+            self.runs[run.name] = entry
+
+    @precondition(lambda self: self.runs)
+    @rule(pick=picks)
+    def fork(self, pick):
+        """Of a run, or of a fork."""
+        name = choose(list(self.runs), pick)
+        entry = self.runs[name]
+        if entry.parts[0].reads() == entry.parts[0].text:
+            self.runs[agents.fork(self.store, name, at=entry.position)] = entry
+            self.tally["forks"] += 1
+        else:
+            with pytest.raises((agents.UnreadableError, NotFoundError)):
+                agents.fork(self.store, name, at=entry.position)
 
     @rule(name=names, purpose=purposes, word=st.none() | words)
     def forget_a_purpose(self, name, purpose, word):
@@ -268,10 +293,13 @@ class Desk(RuleBasedStateMachine):
         self.store.privacy.redact(word, **WHY)
         self.model.redact(word)
 
-    @precondition(lambda self: any(not part.doomed for _, part in self.model.standing()))
+    def correctable(self):
+        return [(entry, part) for entry, part in self.model.standing() if entry.type in TYPES and not part.doomed]
+
+    @precondition(correctable)
     @rule(pick=picks, word=words, purge=st.booleans())
     def correct(self, pick, word, purge):
-        entry, part = choose([each for each in self.model.standing() if not each[1].doomed], pick)
+        entry, part = choose(self.correctable(), pick)
         text = self.text(word)
         self.store.privacy.correct(entry.position, {part.path: text}, purge=purge, **WHY)
         self.model.correct(entry, part, text, purge)
@@ -316,7 +344,11 @@ class Desk(RuleBasedStateMachine):
     @invariant()
     def every_read_gives_what_the_model_says(self):
         """P1, P3 and P6. The fold leaves a snapshot, which the next step must not get stale data from."""
-        expected = [[entry.position, [part.reads() for part in entry.parts]] for entry in self.model.entries]
+        expected = [
+            [entry.position, [part.reads() for part in entry.parts]]
+            for entry in self.model.entries
+            if entry.type in TYPES
+        ]
 
         def spread(found):
             return [
@@ -324,19 +356,29 @@ class Desk(RuleBasedStateMachine):
                 for (at, texts), (_, right) in zip(found, expected, strict=True)
             ]
 
-        assert spread([event.position, shown(event)] for event in self.other.read_all()) == expected
+        assert spread([event.position, shown(event)] for event in self.other.read_all(type=TYPES)) == expected
         assert spread(self.store.projections.get(Transcript()).state()) == expected
         assert spread(self.consumed().items()) == expected
         for stream in STREAMS:
             positions = [entry.position for entry in self.model.entries if entry.stream == stream]
             assert [(event.version, event.position) for event in self.store.read(stream)] == [*enumerate(positions, 1)]
 
+    @invariant()
+    def a_fork_shows_a_model_what_its_parent_does(self):
+        for name, entry in self.runs.items():
+            [part] = entry.parts
+            try:
+                given = str(agents.context(self.other, name).request())
+            except agents.UnreadableError:
+                given = ""
+            assert part.text in given if part.reads() == part.text else part.text.split()[0] not in given
+
     def consumed(self):
         """What a subscriber holds that copies events, and copies afresh those that a tombstone names."""
-        with self.other.subscribe("copier", type=["Said", "Met"], follow=False) as events:
+        with self.other.subscribe("copier", type=TYPES, follow=False) as events:
             for event in events:
                 changed = event.data.events() if isinstance(event.data, Tombstone) else [event]
-                self.copies |= {each.position: shown(each) for each in changed}
+                self.copies |= {each.position: shown(each) for each in changed if each.type in TYPES}
         return self.copies
 
     @invariant()
