@@ -265,3 +265,14 @@ def test_a_redaction_leaves_others_that_await_approval(site, store):
     assert texts(store) == ["[redacted] and [redacted]"]
     assert isinstance(store.governance.explain(second).arguments, Erased)
     assert store.verify(deep=True).complete
+
+
+def test_a_name_that_a_uuid_or_a_hash_spells_by_chance_is_left_alone(local_site):
+    store, uuid = local_site.create(), "ada2d5ec-7b47-9000-3ada-8c5cf8cd17b7"
+    ids = f"{uuid} of commit 9000f1ada7{'0' * 30}"
+    say(store, "marta", f"Ada, ada1815 and 9000: see {ids}")
+    say(store, "tomas", uuid)
+
+    assert store.privacy.redact(["Ada", "9000"], **WHY).events == 1
+    assert texts(store) == [f"[redacted], [redacted]1815 and [redacted]: see {ids}", uuid]
+    assert store.privacy.redact(uuid, **WHY).events == 2

@@ -4,6 +4,7 @@ import json
 import re
 import unicodedata
 from collections.abc import Iterator, Sequence
+from itertools import filterfalse
 from typing import Any
 
 from cenotaph.errors import InputError
@@ -17,6 +18,15 @@ _WORDS_APART = 4
 # Tool results are JSON inside a string, where a full name runs on from one field into the next.
 _NEXT_FIELD = r'\\?"\s*,\s*\\?"[\w -]{1,40}\\?"\s*:\s*\\?"'
 _BETWEEN_WORDS = rf"(?:(?:\s|\\[nrt])+|{_NEXT_FIELD})"
+_RANDOM_ID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}|[0-9a-f]{32,}", re.IGNORECASE)
+_ID_LENGTH = 36
+
+
+def _by_chance(match: re.Match[str]) -> bool:
+    """Whether it is a piece of a UUID or a hash, as Ada, Ed or 9000 can be."""
+    start, end = match.span()
+    around = _RANDOM_ID.finditer(match.string, max(0, start - _ID_LENGTH), end + _ID_LENGTH)
+    return any(each.start() <= start and end <= each.end() and each.span() != (start, end) for each in around)
 
 
 def _edge(character: str) -> str:
@@ -26,6 +36,8 @@ def _edge(character: str) -> str:
 
 def _blank(match: re.Match[str]) -> str:
     """A mask for each field that the match runs through."""
+    if _by_chance(match):
+        return match[0]
     return MASK + "".join(boundary + MASK for boundary in re.findall(_NEXT_FIELD, match[0]))
 
 
@@ -73,7 +85,7 @@ class Masker:
             for item in value:
                 yield from self.excerpts(item)
         elif isinstance(value, str) or type(value) is int:
-            for match in self._pattern.finditer(text := str(value)):
+            for match in filterfalse(_by_chance, self._pattern.finditer(text := str(value))):
                 yield text[max(0, match.start() - _AROUND) : match.end() + _AROUND]
 
     def mask(self, value: Any, *, keys: bool = True) -> Any:
@@ -88,6 +100,6 @@ class Masker:
             return masked
         if isinstance(value, list):
             return [self.mask(item, keys=keys) for item in value]
-        if (isinstance(value, str) or type(value) is int) and self._pattern.search(str(value)):
+        if (isinstance(value, str) or type(value) is int) and any(self.excerpts(value)):
             return self._pattern.sub(_blank, str(value))
         return value
