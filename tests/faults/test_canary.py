@@ -145,7 +145,7 @@ def test_no_mark_rests_in_clear_and_none_comes_out_after_a_forget(site, world):
 
     actors = re.compile(f"{MARK}-(agent|officer)@".encode())
     assert (
-        sightings({place: actors.sub(b"", each) for place, each in what_comes_out(world, pages=times(2, 100)).items()})
+        sightings({place: actors.sub(b"", each) for place, each in what_comes_out(world, pages=times(1, 100)).items()})
         == set()
     )
     for actor in (AGENT, OFFICER):

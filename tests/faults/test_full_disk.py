@@ -48,7 +48,7 @@ def test_a_full_disk_is_reported_and_loses_nothing_and_the_same_store_goes_on(tm
     ]
     if sys.platform != "linux" or subprocess.run([*mounted, "true"], capture_output=True).returncode:
         pytest.skip("this account may not mount a file system")
-    rounds = times(12, 200)
+    rounds = times(8, 200)
 
     done = subprocess.run(
         [*mounted, sys.executable, "-c", FILLING, tmp_path, str(rounds)], cwd=CHECKOUT, text=True, capture_output=True

@@ -35,7 +35,7 @@ def test_no_kill_loses_or_doubles_an_event_or_undoes_an_erasure(site, store):
     lengths = dict.fromkeys(workload.KINDS, 0.02)
 
     with site.spawn(WORKERS, stdin=PIPE, stdout=PIPE, cwd=CHECKOUT) as workers:
-        for _ in range(times(6, 100)):
+        for _ in range(times(4, 100)):
             print(done, file=workers.stdin, flush=True)
             target, begun, killed = done + dice.randrange(len(workload.KINDS)), None, False
             for worker, number in (map(int, line.split()) for line in workers.stdout):

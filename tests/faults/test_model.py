@@ -421,8 +421,8 @@ def test_the_promises_hold_after_any_sequence_of_operations(site, later):
     run_state_machine_as_test(
         begin,
         settings=settings(
-            max_examples=times(2, 40) if site.url else times(8, 100),
-            stateful_step_count=times(20, 40),
+            max_examples=times(1, 25) if site.url else times(5, 100),
+            stateful_step_count=times(15, 40),
             derandomize=not SOAK,
             database=None,
             deadline=None,

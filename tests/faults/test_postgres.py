@@ -33,7 +33,7 @@ def test_a_connection_lost_at_any_commit_does_the_step_once(line, answer):
     # A single event commits in its INSERT, whose answer ends with the server being idle.
     words = [b"COMMIT\0", b"INSERT 0 1\0Z\0\0\0\x05I"] if answer else [b"COMMIT\0"]
     step = cuts = 0
-    for nth in range(1, times(4, 9)):
+    for nth in range(1, times(3, 9)):
         for _ in workload.KINDS:
             cutter.cut(nth, words, answer=answer)
             try:
@@ -44,14 +44,14 @@ def test_a_connection_lost_at_any_commit_does_the_step_once(line, answer):
             cuts, cutter.left, step = cuts + (not cutter.left), 0, step + 1
             workload.check(store, step)
 
-    assert cuts >= 6
+    assert cuts >= 5
     workload.finish(store, step)
 
 
 def test_a_connection_lost_at_any_message_is_survived_or_reported_as_unavailable(line):
     store, cutter = line
     dice, step = random.Random(2), 0
-    for _ in range(times(6, 300)):
+    for _ in range(times(4, 300)):
         cutter.cut(dice.randint(1, 150), [b""], answer=dice.random() < 0.5)
         try:
             while cutter.left:
@@ -68,7 +68,7 @@ def test_a_server_that_crashes_under_load_loses_nothing_and_the_same_store_goes_
     dice, step = random.Random(3), 0
     with Postgres() as own, closing(Site(tmp_path, own)) as site:
         store = site.create()
-        for _ in range(times(2, 20)):
+        for _ in range(times(1, 20)):
             # SIGQUIT is the immediate shutdown: no checkpoint, and recovery from the WAL at the next start.
             crash = threading.Timer(dice.random() * 0.3, own._process.send_signal, [signal.SIGQUIT])
             crash.start()

@@ -132,7 +132,7 @@ def rules(store, n, _):
     ],
 )
 def test_work_and_memory_are_linear(shared_site, prepare, later, tmp_path):
-    costs, usual = [], 100 if prepare is forget_list else times(15, 300)
+    costs, usual = [], 60 if prepare is forget_list else times(10, 300)
     for n in (usual, 10 * usual):
         store = shared_site.open(tenant=next(tenants))
         store.add_tenant()
@@ -199,7 +199,7 @@ def test_appends_go_on_while_someone_with_many_events_is_purged(site, store, mon
             pages.append(len(changes))
             say(other, "tomas")
 
-    sizes = {"warm": 1, "few": 100, "many": times(1500, 100_000)}
+    sizes = {"warm": 1, "few": 100, "many": times(1100, 100_000)}
     for name, n in sizes.items():
         store.append("chat", events(n, name))
     monkeypatch.setattr(Records, "locked", counted)

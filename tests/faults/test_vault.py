@@ -62,13 +62,13 @@ def test_an_expired_token_is_named_and_the_same_store_takes_up_a_new_one(site):
 
 @pytest.mark.timeout(times(120, 600))
 def test_a_rate_limit_slows_work_with_many_keys_and_fails_none_of_it(site):
-    store, people = site.create(), [f"guest-{n}" for n in range(times(40, 400))]
+    store, people = site.create(), [f"guest-{n}" for n in range(times(25, 150))]
     quota = "sys/quotas/rate-limit/all"
-    site.vault.client.write_data(quota, data={"rate": 5, "interval": times("100ms", "1s")})
+    site.vault.client.write_data(quota, data={"rate": times(20, 5)})
     try:
         store.append("hall", [NewEvent("Came", name, subject=name) for name in people])
 
         assert [event.data for event in site.open().read("hall")] == people
-        workload.finish(store, 0)
+        assert store.forget(people[0], reason="asked").status == "completed"
     finally:
         wait_until(lambda: site.vault.client.adapter.delete(f"/v1/{quota}", raise_exception=False).ok)

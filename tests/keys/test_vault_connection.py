@@ -109,6 +109,13 @@ def test_a_destruction_that_vault_did_not_carry_out_is_not_confirmed(keys, proxy
         keys.destroy("north", made)
 
 
+def test_a_rate_limit_is_waited_out_beyond_the_retries(keys, proxy):
+    keys.anchor("north")
+    proxy.faults = [refuse(429)] * 3
+
+    assert (keys.anchor("north"), proxy.faults) == (None, [])
+
+
 def test_retries_are_bounded(keys, proxy):
     proxy.faults = [refuse(503)] * 10
 
