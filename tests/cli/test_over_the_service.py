@@ -3,14 +3,16 @@
 import json
 import re
 import socket
+from functools import partial
 from types import SimpleNamespace
 
 import pytest
 from click.testing import CliRunner
 
-from cenotaph import Intent
+from cenotaph import ApprovalPendingError, Intent
 from cenotaph.cli import main
-from cenotaph.client import connection
+from cenotaph.client import Client, connection
+from examples import briefing
 from tests.service.conftest import service, tenant  # noqa: F401
 
 ROLES = ("writer", "reader", "officer", "approver", "admin")
@@ -59,7 +61,7 @@ def test_commands_that_only_look_print_the_same(local, remote, tenant):  # noqa:
             "retention show", "recipients list", "read --follow --limit 3", "verify --deep",
         )),
         "checkpoint", "checkpoint --key", "prove 3", "prove 99999", f"certificate {erasure['position']}",
-        "certificate 1", "explain ada", "requests show 1", "report --since 2020-01-01", "runs",
+        "certificate 1", "explain ada", "requests show 1", "report --since 2020-01-01",
     ]  # fmt: skip
     for command in commands:
         if command.startswith(("verify", "report")):
@@ -102,6 +104,34 @@ def test_commands_that_change_things_do_the_same(service, remote, tmp_path):  # 
         codes.append(ours.exit_code)
 
     assert codes == [0, 0, 2, 0, 1, 2, 0, 0, 0, 0, 0, 0, 0, 3, 0, 3, 1, 0, 0, 0]
+
+
+def test_an_agent_records_waits_and_resumes_with_only_a_token(service, tenant, local, remote, tmp_path, monkeypatch):  # noqa: F811
+    monkeypatch.chdir(tmp_path)
+    token = tenant.token("writer", "reader", name="briefing-bot")
+    bot = partial(run, CENOTAPH_URL=service.url, CENOTAPH_TOKEN=token)
+    with Client(service.url, token) as client, pytest.raises(ApprovalPendingError) as pending:
+        briefing.start(client)
+    intent, resume = pending.value.intent, ("resume", "brief-1", "--code")
+
+    assert bot(*resume, "examples.briefing:brief").exit_code == 3
+    assert "Dear Ada" in remote("approvals", "grant", intent, "--reason", "Checked", input="y").stderr
+    assert bot(*resume, "examples.briefing:brief").exit_code == 0
+    assert bot(*resume, "examples.briefing:terse", "--from-step", "write", "--name", "brief-2").exit_code == 0
+
+    assert (briefing.sent(), tenant.store.governance.explain(intent).status) == (1, "succeeded")
+    last = next(tenant.store.read("brief-1", backwards=True)).position
+    for command in (
+        "runs",
+        "runs brief-1",
+        "runs brief-2 --json",
+        f"trace {last}",
+        "context brief-1",
+        "diff brief-1 brief-2",
+    ):
+        assert outcome(bot(*command.split())) == outcome(local(*command.split())), command
+    audited = run("explain", intent, "--json", CENOTAPH_URL=service.url, CENOTAPH_TOKEN=tenant.token("auditor"))
+    assert json.loads(audited.stdout)["arguments"] == {"withheld": True}
 
 
 def test_an_import_is_cut_to_the_service_s_limit_and_adds_nothing_to_a_local_one(local, remote, monkeypatch):

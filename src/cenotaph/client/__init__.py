@@ -1,5 +1,6 @@
 """A client of the service, and the description of the API that both are built from."""
 
 from cenotaph.client.front import Client
+from cenotaph.client.wire import Withheld
 
-__all__ = ["Client"]
+__all__ = ["Client", "Withheld"]

@@ -130,7 +130,7 @@ EXPORT = Operation(
 EFFECTS = Operation(
     "privacy.effects",
     "GET /intents/{intent}/effects",
-    "approve privacy",
+    "approve privacy propose",
     "Say what one of Cenotaph's own operations would do if it were approved.",
     None,
     list[str],

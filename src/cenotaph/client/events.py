@@ -1,7 +1,7 @@
 """Events on their way to the service, and on their way back."""
 
 from collections.abc import Callable, Iterator
-from datetime import datetime, timedelta
+from datetime import timedelta
 from functools import partial
 from typing import Annotated, Any, Self
 from uuid import UUID
@@ -9,7 +9,7 @@ from uuid import UUID
 from msgspec import Meta, Struct
 
 from cenotaph.client import wire
-from cenotaph.client.wire import Gap
+from cenotaph.client.wire import Gap, Time
 from cenotaph.log import drafts, payload
 from cenotaph.log.drafts import Draft, Owner
 from cenotaph.log.events import (
@@ -143,7 +143,7 @@ class Recorded(Struct, omit_defaults=True):
     id: str
     type: str
     schema_version: int
-    time: datetime
+    time: Time
     subjects: tuple[str | None, ...]
     subject_numbers: tuple[int, ...]
     purposes: tuple[str, ...]

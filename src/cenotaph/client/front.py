@@ -28,7 +28,7 @@ BUNDLE = Operation(
     "export_audit",
     "GET /bundle",
     "audit",
-    "Download an audit bundle: every envelope, control record and checkpoint, with no payload and no name.",
+    "Download an audit bundle. It has every envelope, control record and checkpoint, with no payload and no name.",
     None,
     Checkpoint,
     slow=True,
@@ -96,16 +96,15 @@ class Client(Part):
         """The request, and how many of its events are certainly new, whichever attempt adds them."""
         checked, listed = [], []
         for event in events:
-            prepared = self.registry.prepare(event) if self.registry else event
-            checked.append(draft := drafts.draft(prepared))
-            listed.append(sent.NewEvent.of(draft, versioned=prepared.schema_version is not None))
+            checked.append(draft := self.draft(event))
+            listed.append(sent.NewEvent.of(draft, versioned=bool(self.registry or event.schema_version)))
         drafts.append(stream, checked, expected)
         for actor in {draft.form.actor for draft in checked}:
             self._connection.require_own(actor)
         return log.Append(stream, listed, expected), sum(not draft.chosen for draft in checked)
 
     def draft(self, event: NewEvent) -> drafts.Draft:
-        """For `import_file`, as is `destination`. Not a stable interface."""
+        """Check and encode an event. This and `destination` are for Cenotaph's own packages."""
         return drafts.draft(self.registry.prepare(event) if self.registry else event)
 
     def destination(self) -> Sending:
@@ -193,7 +192,7 @@ class Client(Part):
         Store.verify,
         "POST /verification",
         "audit",
-        "Have the service verify the log, against its own checkpoint and any that you give. If that fails, the error "
+        "Verify the log. It is held to the service's checkpoint, and to any that you give. If that fails, the error "
         "has the first bad position. To depend on nobody's word, check a bundle yourself.",
         safe=True,
         slow=True,

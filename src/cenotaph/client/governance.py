@@ -3,7 +3,6 @@
 import math
 import time
 from collections.abc import Iterable, Mapping, Sequence
-from datetime import datetime
 from typing import Annotated, Any
 from uuid import UUID
 
@@ -13,6 +12,7 @@ from cenotaph.client import log
 from cenotaph.client.connection import Connection
 from cenotaph.client.events import Code, Strict, Subject
 from cenotaph.client.operations import Operation, Part, remote
+from cenotaph.client.wire import Time
 from cenotaph.errors import InputError
 from cenotaph.governance.credentials import Tokens
 from cenotaph.governance.evidence import Proposal
@@ -60,7 +60,7 @@ class Started(Struct):
     """The contract is used up. Do the work, and then report its outcome."""
 
     intent: UUID
-    expires: datetime
+    expires: Time
 
 
 class Outcome(Strict):
@@ -160,7 +160,7 @@ class RemoteGovernance(Part, Gating):
         Governance.approvals,
         "GET /approvals",
         _ANYONE_CONCERNED,
-        "List the intents that await approval, oldest first. Each is shown as it would be alone.",
+        "List the intents that await approval, oldest first. A writer gets its own, and an auditor gets outlines.",
         shows="intents",
     )
     grant = remote(

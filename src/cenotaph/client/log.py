@@ -1,12 +1,12 @@
 """The operations on the log itself."""
 
-from datetime import datetime
 from typing import Annotated
 
 from msgspec import Meta, Struct
 
 from cenotaph.client.events import Code, NewEvent, Number, Receipt, Recorded, Strict
 from cenotaph.client.operations import Operation
+from cenotaph.client.wire import Time
 from cenotaph.log.events import StreamInfo, type_names
 from cenotaph.log.selection import Query
 
@@ -52,8 +52,8 @@ class Read(Topics, kw_only=True):
     """
 
     before: Number | None = None
-    since: Annotated[datetime, Meta(tz=True)] | None = None
-    until: Annotated[datetime, Meta(tz=True)] | None = None
+    since: Time | None = None
+    until: Time | None = None
     backwards: bool = False
     limit: Number | None = None
     control: bool = False

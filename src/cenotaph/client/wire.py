@@ -12,16 +12,25 @@ from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
 from functools import cache, reduce
 from types import NoneType, UnionType
-from typing import Any, Literal, Union, get_args, get_origin, get_type_hints
+from typing import Annotated, Any, Literal, Union, get_args, get_origin, get_type_hints
 from uuid import UUID
 
 import msgspec
 
 from cenotaph.log.events import Erased, Lost, Restricted, Unreadable
-from cenotaph.privacy.exporting import Withheld
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class Withheld(Unreadable):
+    """The value is there, and this token may not see it."""
+
+    withheld: bool = dataclasses.field(default=True, init=False, repr=False)
+
 
 State = Literal["erased", "restricted", "lost", "withheld"]
 STATES: dict[State, type[Unreadable]] = {"erased": Erased, "restricted": Restricted, "lost": Lost, "withheld": Withheld}
+
+Time = Annotated[datetime, msgspec.Meta(tz=True)]
 
 _STATE_OF = {kind: state for state, kind in STATES.items()}
 _originals: dict[type, type] = {}
@@ -38,7 +47,7 @@ class Gap(msgspec.Struct, frozen=True, omit_defaults=True):
     path: tuple[str | int, ...]
     state: State
     position: int | None = None
-    time: datetime | None = None
+    time: Time | None = None
 
 
 def dumps(value: Any) -> bytes:
@@ -93,6 +102,8 @@ def shape(annotation: Any) -> Any:
     origin, arguments = get_origin(annotation), get_args(annotation)
     if annotation is Unreadable:
         return NoneType
+    if annotation is datetime:
+        return Time
     if isinstance(annotation, type) and dataclasses.is_dataclass(annotation):
         return _mirror(annotation)
     if origin in (Union, UnionType):

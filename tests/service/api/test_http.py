@@ -64,6 +64,7 @@ def test_bad_requests_name_their_cause_and_write_nothing(http, tenant):
         assert response.status_code == 422, cause
         assert re.search(cause, response.json()["detail"]), response.text
 
+    assert "unknown field `limit`" in http.get("requests?limit=1").text
     assert "none in the URL" in http.post("events/read?stream=s").text
     assert tenant.store.version("s") == 0
 

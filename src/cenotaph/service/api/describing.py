@@ -36,8 +36,12 @@ class Description:
     def route(self, it: Operation) -> dict[str, Any]:
         """The arguments with which FastAPI is to list a route."""
         summary, _, rest = it.about.partition(". ")
-        needs = " or ".join(f"`{each}`" for each in it.needs.split())
-        allowed = f"It needs the permission {needs}." if needs else "Any token of the tenant may ask."
+        needs = ", ".join(f"`{each}`" for each in it.needs.split())
+        allowed = (
+            f"Permission{' (any one)' if ',' in needs else ''}: {needs}."
+            if needs
+            else "Any token will do."
+        )
         repeat = "" if it.safe else "Do not repeat it blindly: if its answer is lost, it may have been carried out."
         status = 204 if it.gives is None else 200
         return {
@@ -75,7 +79,8 @@ class Description:
         schema, text = self._of[it.shape], {"schema": {"type": "string"}}
         if it.file:
             headers = {} if it.gives is str else {RESULT_HEADER: {"description": "The result, as JSON.", **text}}
-            return {"content": {it.file: text}, "headers": headers}
+            content = text if it.gives is str else {"schema": {"type": "string", "format": "binary"}}
+            return {"content": {it.file: content}, "headers": headers}
         if it.member:
             schema = {"type": "object", "properties": {it.member: schema}, "required": [it.member]}
         return {"content": {TEXT: text} if it.textual else {JSON: {"schema": schema}}} if it.gives else {}

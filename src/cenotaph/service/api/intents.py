@@ -11,6 +11,7 @@ from starlette.concurrency import run_in_threadpool
 from cenotaph.client import desk
 from cenotaph.client import governance as api
 from cenotaph.client.governance import RemoteGovernance, Started
+from cenotaph.client.wire import Withheld
 from cenotaph.errors import ConflictError, ContractError, ForbiddenError
 from cenotaph.governance import tokens
 from cenotaph.governance.declarations import OWN
@@ -21,7 +22,6 @@ from cenotaph.governance.intents import Intent
 from cenotaph.governance.tasks import Task, conclude
 from cenotaph.log import names
 from cenotaph.log.events import Unreadable
-from cenotaph.privacy.exporting import Withheld
 from cenotaph.proofs.control import Outcome, Redemption
 from cenotaph.service.access import Caller
 from cenotaph.service.api.routing import serves
@@ -43,12 +43,12 @@ def _own(caller: Caller, intent: str, *unless: str) -> Proposal:
 
 
 def _shown(caller: Caller, proposals: list[Proposal]) -> list[Proposal]:
-    """As much of each as the caller may see. Their own is withheld too, if they may no longer propose."""
+    """As much of each as the caller may see. An auditor's token shows no plaintext, even of its holder's own."""
     if caller.may("approve") or caller.may("privacy"):
         return proposals
-    own = caller.actor if caller.may("propose") else Withheld()
+    own = [caller.actor] if caller.may("propose") else []
     outline = caller.may("audit") or caller.may("read")
-    return [each if each.actor == own else _outline(each) for each in proposals if outline or each.actor == own]
+    return [each if each.actor in own else _outline(each) for each in proposals if outline or each.actor in own]
 
 
 def _outline(it: Proposal) -> Proposal:
@@ -91,7 +91,7 @@ def approvals(caller: Caller, asked: Any) -> list[Proposal]:
 
 @serves(desk.EFFECTS)
 def effects(caller: Caller, intent: str) -> list[str]:
-    proposal = caller.store.governance.explain(intent)
+    proposal = _own(caller, intent, "approve", "privacy")
     caller.record_read("intents", [proposal.position])
     return caller.store.privacy.effects(proposal)
 

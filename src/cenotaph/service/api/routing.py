@@ -15,10 +15,11 @@ from fastapi import Request
 from starlette.responses import Response, StreamingResponse
 
 from cenotaph.client import wire
+from cenotaph.client.events import Strict
 from cenotaph.client.operations import JSON, RESULT_HEADER, TEXT, Operation, misnamed
+from cenotaph.client.wire import Withheld
 from cenotaph.errors import InputError
 from cenotaph.governance.evidence import Proposal
-from cenotaph.privacy.exporting import Withheld
 from cenotaph.service.access import Caller, needs
 from cenotaph.service.limits import check_depth
 from cenotaph.store import Store
@@ -134,11 +135,11 @@ def endpoint(operation: Operation) -> Callable[..., Any]:
     waits = inspect.iscoroutinefunction(handler)
 
     def start(request: Request, caller: Caller, body: bytes) -> Any:
-        asked = [parse(request, caller, body, operation.takes)] if operation.takes else []
-        return handler(caller, *asked, **_path(request, operation))
+        asked = parse(request, caller, body, operation.takes or Strict)
+        return handler(caller, *([asked] if operation.takes else []), **_path(request, operation))
 
     async def serve(request: Request, caller: Annotated[Caller, needs(*operation.needs.split())]) -> Response:
-        body = await request.body() if operation.takes else b""
+        body = await request.body() if request.method == "POST" else b""
         if waits:
             result = await start(request, caller, body)
             return await run_sync(_respond, operation, caller, result)
