@@ -2,10 +2,20 @@
 
 import asyncio
 from concurrent.futures import ThreadPoolExecutor
+from uuid import uuid4
 
 import pytest
 
-from cenotaph import ApprovalPendingError, ConflictError, DeniedError, InputError, NotFoundError, Registry, Store
+from cenotaph import (
+    ApprovalPendingError,
+    ConflictError,
+    DeniedError,
+    InputError,
+    NewEvent,
+    NotFoundError,
+    Registry,
+    Store,
+)
 from cenotaph.agents import (
     AsyncRun,
     ChangedError,
@@ -13,6 +23,7 @@ from cenotaph.agents import (
     Run,
     RunTakenError,
     ToolError,
+    context,
     history,
     runs,
     settle,
@@ -337,3 +348,17 @@ def test_mistakes_are_named(log):
             with pytest.raises(InputError, match=words):
                 mistake(run)
     assert log.version("run") == 2
+
+
+def test_malformed_events_do_not_stop_the_readers(log):
+    junk = {
+        name: [{}] for name in ("ref", "within", "parent", "status", "role", "seen", "through", "context", "message")
+    }
+    kinds = [each.event_name for each in vars(v).values() if getattr(each, "event_name", "").startswith("agent.")]
+    for n, data in enumerate((junk | {"intent": "none"}, {"intent": str(uuid4())}, "text")):
+        last = log.append(f"run-{n}", [NewEvent(kind, data, subject="ada") for kind in kinds]).position
+
+        assert all(each.to_dict()["title"] for each in history(log, f"run-{n}").entries)
+        assert context(log, f"run-{n}").anthropic().keys() == {"messages"}
+        assert trace(log, last)[-1].to_dict()["position"] == last
+    assert [each.to_dict()["parent"] for each in runs(log)] == [None] * 3

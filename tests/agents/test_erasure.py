@@ -2,7 +2,7 @@
 
 import pytest
 
-from cenotaph import Erased, Fold, InputError, NewEvent, Restricted, SubjectErasedError
+from cenotaph import Erased, EventModel, Fold, InputError, NewEvent, Personal, Restricted, SubjectErasedError
 from cenotaph.agents import ChangedError, Run, UnreadableError, context, fork, history, request, resume, runs
 from cenotaph.agents import vocabulary as v
 from tests.agents.acting import WHY, Model, crashing, found, go, mailer
@@ -201,3 +201,23 @@ def test_a_link_that_a_redaction_took_for_a_name_reads_as_erased(log):
     assert context(log, "run").openai() == [{"role": "user", "content": "hello"}]
     with pytest.raises(UnreadableError):
         go(log, "run", program)
+
+
+def test_a_run_about_nobody_keeps_its_purpose(log):
+    with crashing(log, subject=None, purpose="chat") as run:
+        run.say(SECRET, subject="marta")
+
+    go(log, "run", lambda run: [run.say(SECRET, subject="marta"), run.ask(parrot)])
+    log.forget("marta", purposes=["chat"], **WHY)
+    assert "Velde" not in str([each.to_dict() for each in log.read_all()])
+
+
+def test_a_message_of_the_users_own_model_is_withheld_once_it_is_erased(log):
+    class UserMessage(EventModel):
+        content: Personal[str]
+
+    log.append("chat", [NewEvent.of(UserMessage(content=SECRET), subject="marta")])
+    log.forget("marta", **WHY)
+
+    built = context(log, "chat")
+    assert (built.openai(), len(built.withheld)) == ([{"role": "user", "content": "[erased]"}], 1)

@@ -124,10 +124,10 @@ def summary_in_force(view: View, last: int) -> Entry | None:
     changed = next((place for place in history.damaged if history.entries[place].role), len(history.entries))
     for place in reversed(history.summaries):
         summary = history.entries[place]
-        if place > view.now or summary.gap or summary["agent"] != view.agent:
+        if place > view.now or summary.gap or not summary["through"] or summary["agent"] != view.agent:
             continue
         through = _covered(history, summary)
-        outdated = changed <= through and summary["seen"] < history.horizon
+        outdated = changed <= through and (summary["seen"] or 0) < history.horizon
         undone = any(
             w.position > summary.position and (w.known("first") or 0) <= summary["through"] for w in view.withdrawn
         )

@@ -47,7 +47,7 @@ def _report(outcome: Entry) -> str:
     if not _failed(outcome):
         return shown(outcome["result"])
     report = {"status": outcome["status"], "result" if outcome["status"] == "done" else "reason": outcome["result"]}
-    return shown(report if outcome["same_arguments"] else {"note": _OTHER, "earlier": report})
+    return shown(report if outcome["same_arguments"] is not False else {"note": _OTHER, "earlier": report})
 
 
 class View:

@@ -7,16 +7,15 @@ from typing import Any
 
 from cenotaph.agents import vocabulary as v
 from cenotaph.agents.errors import UnreadableError
-from cenotaph.log.events import Erased, Event, Unreadable
-from cenotaph.privacy.masking import MASK
+from cenotaph.agents.links import checked
+from cenotaph.log.events import Event, Unreadable, moment
 from cenotaph.schema.models import EventModel
+from cenotaph.schema.steps import first_gap
 
 # An imported conversation holds each message as it was given, and has the role in its type.
 _CHAT = {f"{role.capitalize()}Message": role for role in ("system", "developer", "user", "assistant", "tool")}
 _CHAT |= {"FunctionMessage": "tool", "Message": "user"}
 _ROLES = _CHAT | {v.ModelAnswered.event_name: "assistant", v.ToolReturned.event_name: "tool"}
-_LINKS = {"ref", "within", "parent", "from_step", "needs", "intent", "earlier", "status", "role", "kind"}
-_LINKS |= {"context", "setup_at", "seen", "through", "first", "last", "sources", "memories"}
 _GIST = ("name", "message", "content", "text", "query", "result", "error", "program", "body")
 
 
@@ -34,9 +33,8 @@ class Entry:
             data = {"message": data if isinstance(data, dict) else {"content": data}}
         elif not (self.type.startswith(("agent.", "otel.")) or isinstance(data, Unreadable)):
             data = {"content": data}
-        elif event.revised and isinstance(data, dict):
-            # A redaction can take a position or part of an id for its text. What is left of that leads nowhere.
-            data = data | {name: Erased() for name in _LINKS & data.keys() if MASK in str(data[name])}
+        elif isinstance(data, dict):
+            data = checked(data)
         self._fields: dict[str, Any] | Unreadable = data if isinstance(data, dict | Unreadable) else {}
         self.ref: str | None = self.known("ref")
         self.within: str | None = self.known("within")
@@ -54,10 +52,7 @@ class Entry:
     @property
     def gap(self) -> Unreadable | None:
         """Why it cannot be read, if it cannot."""
-        if self.event.readable and not self.event.revised:
-            return None
-        values = self._fields.values() if isinstance(self._fields, dict) else [self._fields]
-        return next((each for each in values if isinstance(each, Unreadable)), None)
+        return None if self.event.readable and not self.event.revised else first_gap(self._fields)
 
     def require(self) -> "Entry":
         """Raises: UnreadableError: Some of it is erased, restricted or lost."""
@@ -77,9 +72,16 @@ class Entry:
     @property
     def time(self) -> datetime:
         """When it happened, which for an imported run is not when it was recorded."""
-        with suppress(KeyError, TypeError, ValueError):
+        with suppress(KeyError, TypeError, ValueError, OverflowError):
             return datetime.fromisoformat(self.event.metadata["time"]).astimezone(self.event.time.tzinfo)
         return self.event.time
+
+    @property
+    def ended(self) -> datetime:
+        """When a span ended. Any other event takes no time."""
+        with suppress(TypeError, OverflowError):
+            return max(self.time, moment(self["end_time_unix_nano"] // 1000))
+        return self.time
 
     @property
     def title(self) -> str:

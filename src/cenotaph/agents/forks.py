@@ -107,15 +107,18 @@ def fork(backend: Backend, run: Reference, *, at: Reference, name: str | None = 
 
 def _beside(entry: Entry, model: v.RunEvent, cause: Entry, actor: str | None) -> NewEvent:
     """An event about the same people, for the same purpose and in the same family as another."""
-    event = entry.require().event
     return NewEvent.of(
         model,
-        subject=sorted(entry.people) or None,
-        purpose=(*event.purposes, DEFAULT_PURPOSE)[0],
+        subject=sorted(entry.require().people) or None,
+        purpose=purpose_of(entry),
         correlation_id=correlation_of(entry),
         causation_id=cause.event.id,
         actor=actor,
     )
+
+
+def purpose_of(entry: Entry) -> str:
+    return (*entry.event.purposes, entry.known("purpose") or DEFAULT_PURPOSE)[0]
 
 
 def correlation_of(entry: Entry) -> UUID | str:

@@ -54,7 +54,7 @@ class RunInfo:
             # No person's identifier begins with a space. One that does holds a trace until its user is known.
             tuple(each for each in first.event.subjects if not str(each).startswith(" ")),
             first.time,
-            last.time,
+            max(first.ended, last.ended),
             last.event.version,
             UUID(parent) if parent else None,
             UUID(intent) if intent else None,

@@ -60,7 +60,7 @@ class Ranking:
         def score(scored: tuple[Entry, float]) -> tuple[float, int]:
             entry, relevant = scored
             recency = 0.5 ** (((newest or entry.time) - entry.time) / self.half_life)
-            factors = (recency, entry["importance"], relevant)
+            factors = (recency, entry["importance"] or 0, relevant)
             return sum(weight * each for weight, each in zip(self.weights, factors, strict=True)), entry.position
 
         return [entry for entry, _ in sorted(zip(memories, relevance, strict=True), key=score, reverse=True)]
@@ -96,9 +96,9 @@ def _lasting(journal: Journal, people: set[str]) -> Iterator[Entry]:
 
 def _stands(journal: Journal, memory: Entry) -> bool:
     """Whether its sources still say what they did. They are looked at only if there has been a tombstone since."""
-    if memory["seen"] >= journal.history.horizon:
+    if (memory["seen"] or 0) >= journal.history.horizon:
         return True
-    sources = [journal.entry(position) for position in memory["sources"]]
+    sources = [journal.entry(position) for position in memory["sources"] or ()]
     return all(
         each.event.readable and not each.event.revised and (not each.is_a(v.Remembered) or _stands(journal, each))
         for each in sources

@@ -12,7 +12,7 @@ from cenotaph.agents.calling import HALTS, Outcome, described
 from cenotaph.agents.entries import Entry
 from cenotaph.agents.errors import ChangedError, InDoubtError
 from cenotaph.agents.family import Family
-from cenotaph.agents.forks import correlation_of, require_run, reusable
+from cenotaph.agents.forks import correlation_of, purpose_of, require_run, reusable
 from cenotaph.agents.histories import Activity
 from cenotaph.agents.journal import Journal, Scope, Subject, alike, new_ref, people_of, plain
 from cenotaph.errors import ApprovalPendingError, CenotaphError, InputError, NotFoundError
@@ -59,7 +59,7 @@ class Session:
         journal = self.journal
         journal.subjects = people_of(given["subject"])
         journal.purpose = names.code(given.get("purpose", DEFAULT_PURPOSE), "purpose")
-        started = v.RunStarted(input=plain(given.get("input")), program=given.get("program"))
+        started = v.RunStarted(input=plain(given.get("input")), program=given.get("program"), purpose=journal.purpose)
         journal.record(self.scope, started, people=set(journal.subjects))
         return started.input
 
@@ -67,7 +67,7 @@ class Session:
         journal = self.journal
         root = require_run(journal.history).require()
         journal.subjects, journal.correlation = root.people, correlation_of(root)
-        journal.purpose = (*root.event.purposes, given.get("purpose", DEFAULT_PURPOSE))[0]
+        journal.purpose = purpose_of(root)
         journal.actor = journal.actor or (actor if isinstance(actor := root.event.actor, str) else None)
         journal.replayed(self.scope, root)
         for what, same in {

@@ -8,7 +8,7 @@ from uuid import UUID
 from cenotaph.agents.backend import Backend
 from cenotaph.agents.entries import Entry, shown
 from cenotaph.agents.histories import Reference, find_event
-from cenotaph.errors import NotFoundError
+from cenotaph.errors import AccessDeniedError, NotFoundError
 from cenotaph.log.events import Event
 
 if TYPE_CHECKING:
@@ -67,7 +67,7 @@ def trace(backend: Backend, event: Reference, *, whole: bool = False, limit: int
     links, explained = [], set()
     for own, entry in trunk.items():
         intent = entry.known("intent")
-        decided = backend.governance.explain(intent) if intent and intent not in explained else None
+        decided = _decision(backend, intent) if intent and intent not in explained else None
         explained.add(intent)
         links.append(Link(entry, branches[own], decided))
     return links[::-1]
@@ -80,4 +80,12 @@ def _cause(backend: Backend, event: Event, nearby: dict[UUID, Event]) -> Event |
         return nearby.get(cause) or backend.event(cause)
     except NotFoundError:
         # A writer may cite what it never recorded here.
+        return None
+
+
+def _decision(backend: Backend, intent: str) -> "Proposal | None":
+    try:
+        return backend.governance.explain(intent)
+    except (NotFoundError, AccessDeniedError):
+        # A reader's token may see a run, and not the intents of its actor.
         return None

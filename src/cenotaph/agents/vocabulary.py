@@ -38,6 +38,8 @@ class RunStarted(RunEvent, name="agent.RunStarted"):
     input: Any = None
     program: str | None = None
     """A label. It is never imported."""
+    purpose: NotPersonal[str | None] = None
+    """An event about nobody does not show its own."""
     parent: NotPersonal[UUID | None] = None
     from_step: NotPersonal[UUID | None] = None
 
