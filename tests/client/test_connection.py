@@ -3,6 +3,7 @@
 import socket
 import ssl
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from http.client import HTTPConnection
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -13,7 +14,7 @@ import pytest
 from cenotaph import InputError, Intent, NewEvent, UnavailableError
 from cenotaph.client import Client, connection
 from cenotaph.client.log import PAGE_EVENTS
-from cenotaph.errors import AuthenticationError, ForbiddenError
+from cenotaph.errors import AuthenticationError, ForbiddenError, TooLargeError
 from tests.servers import write_certificate
 
 LOSE = "the request is carried out, and its answer is lost"
@@ -131,6 +132,16 @@ def test_a_service_that_is_down_is_tried_again_even_for_an_intent(pauses):
             client.governance.propose(INTENT)
 
     assert len(pauses) == 2
+
+
+def test_a_request_over_the_limit_is_refused_once_and_the_client_goes_on(connect, pauses):
+    client = connect()
+    with pytest.raises(TooLargeError, match="limit"):
+        client.append("s", [NewEvent("Said", "x" * 2**23, subject=None)] * 3)
+
+    with ThreadPoolExecutor(8) as pool:
+        versions = pool.map(lambda _: client.append("s", [SAID]).version, range(24))
+    assert (sorted(versions), pauses) == (list(range(1, 25)), [])
 
 
 def test_pages_are_fetched_as_they_are_needed_and_no_url_has_a_name(client, relay, tenant):

@@ -107,6 +107,8 @@ def test_payloads_return_exactly_or_are_refused_by_name(backend):
     assert {(each.stream, each.subjects, each.correlation_id) for each in events} == {
         ("half \ud83d", ("\ud83d",), "\udc00")
     }
+    backend.append("half \ud83d", [said(each, "\ud83d") for each in exact])
+    assert repr([each.data for each in backend.read("half \ud83d", len(exact))]) == repr(exact)
     for bad, cause in ((float("nan"), "NaN"), (float("inf"), "Infinity"), (b"x", "bytes"), ({1: 2}, "key")):
         with pytest.raises(InputError, match=cause):
             backend.append("s", [said(), said({"x": bad})])
@@ -195,7 +197,7 @@ def test_what_cannot_be_read_says_why_and_where(backend, tenant):
 
 def test_filters_and_limits_hold_across_pages(backend, tenant):
     count = 2 * PAGE_EVENTS + 10
-    events = [NewEvent("AB"[n % 2], n, subject=f"p{n % 3}", correlation_id=f"c{n % 2}") for n in range(count)]
+    events = [NewEvent("AB"[n % 2], n, subject=f"p{n % 3}", correlation_id=f"c{n % 2}\ud83d") for n in range(count)]
     backend.append_many({"other": events[:5], "long": events})
     now = datetime.now(UTC)
 
@@ -206,8 +208,17 @@ def test_filters_and_limits_hold_across_pages(backend, tenant):
         ("long", {"limit": 0}),
         (None, {"type": "A", "limit": PAGE_EVENTS}),
         (None, {"type": ["A", "B"], "backwards": True, "limit": PAGE_EVENTS + 3}),
-        (None, {"subject": "p1", "correlation_id": "c0", "since": now - timedelta(1), "until": now + timedelta(1)}),
+        (
+            None,
+            {
+                "subject": "p1",
+                "correlation_id": "c0\ud83d",
+                "since": now - timedelta(1),
+                "until": now + timedelta(1),
+            },
+        ),
         (None, {"type": []}),
+        ("long", {"correlation_id": "c1\ud83d"}),
         (None, {"since": now + timedelta(1)}),
     ):
         ours, theirs = (

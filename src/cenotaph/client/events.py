@@ -6,7 +6,7 @@ from functools import partial
 from typing import Annotated, Any, Self
 from uuid import UUID
 
-from msgspec import Meta, Struct
+from msgspec import Meta, Raw, Struct
 
 from cenotaph.client import wire
 from cenotaph.client.wire import Gap, Time
@@ -36,6 +36,8 @@ Number = Annotated[int, Meta(ge=0, le=2**63 - 1)]
 Code = Annotated[str, Meta(description="A short identifier. It is stored in clear, so it must name nobody.")]
 Id = Annotated[str | None, Meta(description="A UUID, which is stored in clear, or any text, which is sealed.")]
 
+_SURROGATE = b"\xed"
+"""How half a pair begins in a plaintext, where JSON needs an escape."""
 _MICROSECOND = timedelta(microseconds=1)
 
 
@@ -70,24 +72,25 @@ class NewEvent(Strict):
     parts: list[Part] | None = None
 
     @classmethod
-    def of(cls, draft: Draft, *, versioned: bool) -> Self:
-        """Unless it is `versioned`, the service's registry says which version it is."""
-        form, document = draft.form, payload.decode(draft.plaintexts[0])
-        whole, *others = form.owners
-        data, metadata = payload.assemble(draft.plaintexts) if others else (*document, None)[:2]
-        return cls(
-            form.type,
-            data,
-            list(whole.subjects) or None,
-            whole.purpose,
-            _reference(draft.id),
-            _reference(draft.correlation),
-            _reference(draft.causation),
-            form.source or None,
-            metadata,
-            form.schema_version if versioned else None,
-            list(map(_part, others, document[2])) if len(document) > 2 else None,
-        )
+    def of(cls, draft: Draft, *, versioned: bool, alone: bool = False) -> Self:
+        """Unless it is `versioned`, the service's registry says which version it is.
+
+        If its data is known to be `alone`, with no metadata and no parts, that is sent as it is encoded already.
+        """
+        form, first = draft.form, draft.plaintexts[0]
+        subjects, purpose = form.owners[0]
+        made = cls(form.type, None, subjects[0] if len(subjects) == 1 else list(subjects) or None, purpose)
+        if alone and _SURROGATE not in first:
+            made.data = Raw(first[1:-1])
+        else:
+            made.data, made.metadata = payload.assemble(draft.plaintexts)
+            for slots in payload.decode(first)[2:]:
+                made.parts = list(map(_part, form.owners[1:], slots))
+        made.id = _reference(draft.id)
+        if draft.correlation or draft.causation:
+            made.correlation_id, made.causation_id = _reference(draft.correlation), _reference(draft.causation)
+        made.source, made.schema_version = form.source or None, form.schema_version if versioned else None
+        return made
 
 
 def _part(owner: Owner, paths: list[list[Any]]) -> Part:

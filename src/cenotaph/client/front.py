@@ -16,7 +16,7 @@ from cenotaph.client.operations import Operation, Part, remote
 from cenotaph.client.reading import Reader, RemoteSubscription
 from cenotaph.errors import InputError
 from cenotaph.log import drafts, names
-from cenotaph.log.events import Appended, Event, NewEvent, StreamInfo, type_names
+from cenotaph.log.events import Appended, Divisible, Event, NewEvent, StreamInfo, type_names
 from cenotaph.log.selection import Query
 from cenotaph.proofs.notes import Checkpoint
 from cenotaph.store import Filters, Store, Topics
@@ -97,11 +97,12 @@ class Client(Part):
         checked, listed = [], []
         for event in events:
             checked.append(draft := self.draft(event))
-            listed.append(sent.NewEvent.of(draft, versioned=bool(self.registry or event.schema_version)))
+            alone = event.metadata is None and not (self.registry or isinstance(event.data, Divisible))
+            listed.append(sent.NewEvent.of(draft, versioned=bool(self.registry or event.schema_version), alone=alone))
         drafts.append(stream, checked, expected)
         for actor in {draft.form.actor for draft in checked}:
             self._connection.require_own(actor)
-        return log.Append(stream, listed, expected), sum(not draft.chosen for draft in checked)
+        return log.Append(stream, listed, expected), [draft.chosen for draft in checked].count(False)
 
     def draft(self, event: NewEvent) -> drafts.Draft:
         """Check and encode an event. This and `destination` are for Cenotaph's own packages."""

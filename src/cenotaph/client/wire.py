@@ -51,11 +51,13 @@ class Gap(msgspec.Struct, frozen=True, omit_defaults=True):
 
 
 def dumps(value: Any) -> bytes:
+    """It may hold `msgspec.Raw`, for what is encoded already."""
     try:
         return _encode(value)
     except UnicodeEncodeError:
         # Half a surrogate pair, which JSON can only spell as an escape.
-        text = json.dumps(msgspec.to_builtins(value), ensure_ascii=False, separators=(",", ":"))
+        plain = msgspec.to_builtins(value, enc_hook=lambda encoded: json.loads(bytes(encoded)))
+        text = json.dumps(plain, ensure_ascii=False, separators=(",", ":"))
         return text.encode("utf-8", "backslashreplace")
 
 

@@ -37,11 +37,7 @@ class Description:
         """The arguments with which FastAPI is to list a route."""
         summary, _, rest = it.about.partition(". ")
         needs = ", ".join(f"`{each}`" for each in it.needs.split())
-        allowed = (
-            f"Permission{' (any one)' if ',' in needs else ''}: {needs}."
-            if needs
-            else "Any token will do."
-        )
+        allowed = f"Permission{' (any one)' if ',' in needs else ''}: {needs}." if needs else "Any token will do."
         repeat = "" if it.safe else "Do not repeat it blindly: if its answer is lost, it may have been carried out."
         status = 204 if it.gives is None else 200
         return {

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import replace as changed
 from itertools import islice
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 from msgspec import Raw
 from msgspec.structs import asdict, replace
@@ -77,7 +77,7 @@ def read(caller: Caller, asked: log.Read) -> Page:
         # A read ends where the log did when it began, even if its caller appends as it goes.
         end = (records.version(number) if number else records.size()) + 1
         rest.after, rest.before = at, min(end, asked.before or end)
-    return Page(batch.events, cast(log.Read, Raw(wire.dumps(rest))), view.generation, number)
+    return Page(batch.events, rest, view.generation, number)
 
 
 @serves(log.BROWSE)
