@@ -342,6 +342,12 @@ class Desk(RuleBasedStateMachine):
             self.store = Store.open(self.site.home, tenant=self.tenant)
 
     @invariant()
+    def the_promises_hold(self):
+        self.every_read_gives_what_the_model_says()
+        self.a_fork_shows_a_model_what_its_parent_does()
+        self.what_was_removed_is_in_no_record()
+        self.the_evidence_holds()
+
     def every_read_gives_what_the_model_says(self):
         """P1, P3 and P6. The fold leaves a snapshot, which the next step must not get stale data from."""
         expected = [
@@ -363,7 +369,6 @@ class Desk(RuleBasedStateMachine):
             positions = [entry.position for entry in self.model.entries if entry.stream == stream]
             assert [(event.version, event.position) for event in self.store.read(stream)] == [*enumerate(positions, 1)]
 
-    @invariant()
     def a_fork_shows_a_model_what_its_parent_does(self):
         for name, entry in self.runs.items():
             [part] = entry.parts
@@ -381,7 +386,6 @@ class Desk(RuleBasedStateMachine):
                 self.copies |= {each.position: shown(each) for each in changed if each.type in TYPES}
         return self.copies
 
-    @invariant()
     def what_was_removed_is_in_no_record(self):
         """P3, for control records too. What is kept can be found, even while it is restricted."""
         gone = [name for name, life in self.model.lives.items() if life.forgotten and not self.known(name)]
@@ -389,7 +393,6 @@ class Desk(RuleBasedStateMachine):
         assert standing <= self.found([*self.written, *gone]) <= self.model.words()
         self.tally["steps"] += 1
 
-    @invariant()
     def the_evidence_holds(self):
         """P4, P5 and P7."""
         assert self.other.verify(self.checkpoint, deep=True).complete
@@ -402,6 +405,45 @@ class Desk(RuleBasedStateMachine):
 
 def choose(among, pick):
     return among[pick % len(among)]
+
+
+STORY = [
+    ("append", "room-one", ["marta"], "chat", "Velde"),
+    ("append_typed", "room-one", ["marta", "tomas"], "billing", "Velde"),
+    ("append", "room-two", ["tomas", "noemie"], "chat", "Brugge"),
+    ("run_an_agent", "marta", "chat", "Brugge"),
+    ("fork", 0),
+    ("back_up", True),
+    ("correct", 1, "Brugge", False),
+    ("hold", {"subject": "marta", "purpose": "billing"}),
+    ("forget", "marta", None, "Velde"),
+    ("readmit", 0),
+    ("release", 0),
+    ("readmit", 0),
+    ("append", "room-two", ["marta"], "billing", "Velde"),
+    ("link_or_unlink", ["marta", "tomas"]),
+    ("restrict_or_lift", "noemie"),
+    ("link_or_unlink", ["noemie", "tomas"]),
+    ("set_rules", RULES[3]),
+    ("forget", "tomas", None, None),
+    ("expire", 3),
+]
+
+
+def test_the_promises_hold_through_a_story_in_which_the_features_meet(site, later):
+    """A few random steps seldom get this far."""
+    site.create().close()
+    desk = Desk(site, "default", later, tally := Counter())
+    try:
+        for step, *arguments in STORY:
+            if not (site.url and step == "back_up"):
+                getattr(desk, step)(*arguments)
+            desk.the_promises_hold()
+    finally:
+        desk.teardown()
+
+    assert (tally["forget partial"], tally["forks"], tally["readmissions"]) == (2, 1, 1)
+    assert not desk.model.standing()
 
 
 @pytest.mark.timeout(times(120, 3600))
@@ -421,8 +463,8 @@ def test_the_promises_hold_after_any_sequence_of_operations(site, later):
     run_state_machine_as_test(
         begin,
         settings=settings(
-            max_examples=times(1, 25) if site.url else times(5, 100),
-            stateful_step_count=times(15, 40),
+            max_examples=times(1, 25) if site.url else times(3, 100),
+            stateful_step_count=times(8, 40),
             derandomize=not SOAK,
             database=None,
             deadline=None,
