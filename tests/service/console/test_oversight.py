@@ -85,6 +85,27 @@ def test_a_stream_is_found_by_its_name_and_runs_by_their_subject(tenant, visit):
     assert re.search("chat/1. Started.*User message Hello", reader.send(name="chat/1?").text)
 
 
+def test_a_trace_nests_its_spans_in_the_order_in_which_they_began(tenant, visit):
+    def span(number, name, parent, began, ended, **more):
+        times = {
+            "startTimeUnixNano": (1_800_000_000 + began) * 10**9,
+            "endTimeUnixNano": (1_800_000_000 + ended) * 10**9,
+        }
+        ids = {"traceId": "5b" * 16, "spanId": f"{number:016x}", "parentSpanId": f"{parent:016x}"}
+        return {"name": name, **ids, **times, **more}
+
+    spans = [span(4, "send", 1, 5, 9, status={"code": 2}), span(3, "chat", 2, 2, 4), span(2, "plan", 1, 1, 4)]
+    sent = {"resourceSpans": [{"scopeSpans": [{"spans": [*spans, span(1, "answer", 0, 0, 10)]}]}]}
+    tenant.http("writer").post("/v1/traces", json=sent).raise_for_status()
+    reader = visit("reader")
+    assert "10.0 s" in reader.page.text
+
+    page = reader.open(reader.page.links[-1])
+
+    assert "Root span answer 10.0 s Span plan 3.0 s Span chat 2.0 s Span send Failed 4.0 s" in page.text
+    assert [given["class"][-1] for tag, given in page.tags if tag == "li"] == list("0121")
+
+
 def test_a_long_run_comes_in_pages_and_no_call_is_said_to_run_that_ends_on_the_next(tenant, visit):
     run, step = Transcript(subject=None), uuid4()
     notes = (v.Remembered(content=f"note {n}.", within=step) for n in range(250))

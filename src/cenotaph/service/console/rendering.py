@@ -45,7 +45,7 @@ def _templates() -> Environment:
     )
     filters = (
         *(text.text, text.exact, text.data, wording.day, wording.when, wording.days_left, wording.duration),
-        *(wording.number, wording.counted, wording.words, wording.sentence, wording.tone),
+        *(wording.number, wording.counted, wording.words, wording.kind, wording.sentence, wording.tone),
         *(wording.action, wording.cause, wording.headline, wording.step, wording.terms),
     )
     templates.filters |= {each.__name__: each for each in filters}

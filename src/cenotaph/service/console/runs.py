@@ -1,55 +1,28 @@
 """Agents' runs: the list, one run's timeline, and the causes of one event."""
 
-from datetime import datetime, timedelta
-from typing import Annotated, NamedTuple
+from typing import Annotated
 
 from fastapi import Response
 
 from cenotaph import agents
-from cenotaph.agents import Activity, Entry, History, RunInfo
+from cenotaph.agents import Entry, RunInfo
 from cenotaph.agents.vocabulary import RunStarted
 from cenotaph.errors import NotFoundError
 from cenotaph.log import names
+from cenotaph.log.drafts import PROVISIONAL
 from cenotaph.log.events import Event
+from cenotaph.privacy.traces import ROOT
+from cenotaph.service.console import timeline
 from cenotaph.service.console.pages import PAGE_SIZE, Number, Page, Slice, Start, paged, routes, visitor
 from cenotaph.service.console.subjects import identifier_of, number_of
 
 Reader = Annotated[Page, visitor("read")]
 
+_HEADS = (RunStarted.event_name, ROOT)
 _EVENTS = 200
 _LINKS = 50
 
 router = routes("/{tenant}/runs")
-
-
-class Row(NamedTuple):
-    """A step, a call or a lone event, with its bar in hundredths of the page's span."""
-
-    entry: Entry
-    activity: Activity | None
-    last: Entry
-    depth: int
-    left: float
-    width: float
-
-
-def _rows(events: list[Event]) -> tuple[list[Row], timedelta]:
-    history = History("", 0)
-    entries = [history.add(event) for event in events]
-    times = [entry.time for entry in entries]
-    began, span = min(times), max(times) - min(times)
-
-    def share(time: datetime) -> float:
-        return round(100 * ((time - began) / span), 2) if span else 0
-
-    rows = []
-    for entry in entries:
-        activity, outer = history.activities.get(entry.ref or ""), history.activities.get(entry.within or "")
-        if activity is None or activity.start is entry:
-            last, left = activity.last if activity else entry, share(entry.time)
-            depth = activity.depth if activity else outer.depth + 1 if outer else 0
-            rows.append(Row(entry, activity, last, depth, left, max(0, share(last.time) - left)))
-    return rows, span
 
 
 def _event(page: Page, position: int) -> Event:
@@ -85,23 +58,26 @@ def find(page: Reader) -> Response:
 
 
 @router.get("/{position}")
-def timeline(page: Reader, position: Number, start: Start = 0) -> Response:
+def one(page: Reader, position: Number, start: Start = 0) -> Response:
     """`position` is that of any of the run's events, and `start` is a version."""
-    store, stream = page.caller.store, _event(page, position).stream
-    [first], [last] = (store.read(stream, limit=1, backwards=backwards, raw=True) for backwards in (False, True))
-    events = list(store.read(stream, start, limit=_EVENTS, raw=True))
+    store, given = page.caller.store, _event(page, position)
+    [first], [last] = (store.read(given.stream, limit=1, backwards=each, raw=True) for each in (False, True))
+    events = list(store.read(given.stream, start, limit=_EVENTS, raw=True))
     if not events:
         raise NotFoundError("the run has no such page")
-    run, (rows, span) = RunInfo.of(Entry(first), Entry(last)), _rows(events)
+    # A trace's root span is seldom its first event, and a stream need not be a run at all.
+    head = next((event for event in (first, given, last, *events) if event.type in _HEADS), None)
+    run, last_page = RunInfo.of(Entry(head or first), Entry(last)), events[-1].version >= last.version
+    found = Slice(timeline.rows(events, last_page=last_page), start, None if last_page else events[-1].version)
     parent = run.parent and store.event(run.parent).position
-    found = Slice(rows, start, events[-1].version if events[-1].version < last.version else None)
-    page.read("events", sorted({first.position, *(event.position for event in events)}))
-    return page.show("run", it=run, found=found, span=span, parent=parent, is_run=Entry(first).is_a(RunStarted))
+    page.read("events", [run.position, *(event.position for event in events)])
+    return page.show("run", it=run, found=found, parent=parent, is_run=head is not None)
 
 
 @router.get("/events/{position}")
 def causes(page: Reader, position: Number) -> Response:
     event = _event(page, position)
     links = agents.trace(page.caller.store, position, limit=_LINKS)
-    page.read("events", sorted(entry.position for link in links for entry in (link.entry, *link.branches)))
-    return page.show("trace", event=event, links=links, cut=len(links) == _LINKS)
+    page.read("events", [entry.position for link in links for entry in (link.entry, *link.branches)])
+    people = [each for each in event.subjects if not str(each).startswith(PROVISIONAL)]
+    return page.show("trace", event=event, people=people, links=links, cut=len(links) == _LINKS)

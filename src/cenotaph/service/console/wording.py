@@ -14,7 +14,7 @@ _TONES = {
     "good": ("completed", "succeeded", "done", "allowed", "approved", "granted"),
     "info": ("open", "extended", "running", "started", "in_force", "on_hold"),
     "warn": ("partial", "held", "pending", "restricted", "waiting", "in_doubt", "escalated", "interrupted"),
-    "bad": ("overdue", "denied", "failed"),
+    "bad": ("overdue", "denied", "failed", "error"),
 }
 _ACTIONS = {
     "activate": "Change the policies",
@@ -79,6 +79,11 @@ def counted(count: int, noun: str) -> str:
 def words(code: str) -> str:
     """From `snake_case` or `CamelCase`."""
     return re.sub(r"_|(?<=[a-z])(?=[A-Z])", " ", code).capitalize()
+
+
+def kind(title: str) -> str:
+    """From an event's type, which its title starts with."""
+    return words(title.split()[0].removeprefix("otel."))
 
 
 def sentence(message: str) -> str:
