@@ -40,7 +40,7 @@ _ACTIONS = {
     "unrestrict": "Lift a restriction",
 }
 _VERDICTS = {"allow": "allowed", "deny": "denied", "escalate": "escalated"}
-_LONGEST_LIST = 12
+_LONGEST_LIST = 250
 
 
 def today() -> date:
