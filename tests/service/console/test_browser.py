@@ -36,17 +36,18 @@ class Tab:
     def sign_in(self, token):
         self.page.goto(f"{self.url}/console/sign-in")
         self.fill("Access token", token)
-        self.page.keyboard.press("Enter")
+        self.press("button", "Sign in")
 
     def fill(self, label, text):
         self.page.get_by_label(label).fill(text)
 
     def press(self, role, name):
-        self.page.get_by_role(role, name=name).first.press("Enter")
+        with self.page.expect_navigation():
+            self.page.get_by_role(role, name=name).first.press("Enter")
 
     def save(self, role, name):
         with self.page.expect_download() as download:
-            self.press(role, name)
+            self.page.get_by_role(role, name=name).press("Enter")
         return download.value.path()
 
     def shows(self, text):
@@ -67,7 +68,7 @@ def officer_answers_a_request(tab, bank):
     tab.page.keyboard.press("Enter")
     tab.page.keyboard.press("Tab")
     expect(tab.page.get_by_role("link", name="Record a request")).to_be_focused()
-    tab.page.keyboard.press("Enter")
+    tab.press("link", "Record a request")
 
     before = len(bank.store.privacy.requests.list())
     tab.fill("Subject", NOAH)
