@@ -164,3 +164,23 @@ def test_a_restore_under_a_running_replica_revives_no_token(local_site):
         assert statuses() == [503, 503]
         local_site.cli("reconcile")
         assert statuses() == [200, 401]
+
+
+@pytest.mark.skipif(not SOAK, reason="it needs a Vault of its own")
+def test_a_sealed_vault_is_an_outage_and_no_refusal(tmp_path, postgres, raft_vault, monkeypatch):
+    for name, value in raft_vault.environ("writer", "eraser", "admin").items():
+        monkeypatch.setenv(name, value)
+    with closing(Site(tmp_path, postgres, raft_vault)) as site:
+        secret = token(site.create(), "bot", "writer").secret
+        with running(site.home) as warm, running(site.home) as cold:
+            clients = [each.http(secret) for each in (warm, cold)]
+            clients[0].post(f"{API}/events", json=said()).raise_for_status()
+
+            def statuses():
+                appends = [each.post(f"{API}/events", json=said("bob")) for each in clients]
+                return [each.status_code for each in (*appends, *map(clients[0].get, ("/readyz", "/healthz")))]
+
+            raft_vault.seal()
+            assert statuses() == [503, 503, 503, 200]
+            raft_vault.unseal()
+            assert statuses() == [200] * 4
