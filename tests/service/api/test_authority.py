@@ -1,5 +1,8 @@
 """Who may see and do what, where a permission alone does not say."""
 
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 
 from cenotaph import Intent, NewEvent
@@ -99,6 +102,33 @@ def test_an_officer_cannot_redeem_their_own_operation_in_place_of_its_being_carr
     assert omar.get(f"{url}/effects").json() == {"effects": ["This erases 1 event. It cannot be undone."]}
     assert omar.post(f"{url}/grant", json={"reason": "Checked"}).json()["status"] == "succeeded"
     assert next(tenant.store.read("s")).erased
+
+
+def test_slow_work_takes_turns_and_holds_up_no_erasure(service, tenant, monkeypatch):
+    tenant.store.append("s", [NewEvent("Said", 1, subject="ada")])
+    auditor, officer = tenant.http("auditor"), tenant.http("officer")
+    begun, release = threading.Semaphore(0), threading.Event()
+    report = tenant.store.verify()
+
+    def verify(**_):
+        begun.release()
+        release.wait()
+        return report
+
+    monkeypatch.setattr(service.app.state.replica.served(tenant.name).store, "verify", verify)
+    with ThreadPoolExecutor(3) as pool:
+        try:
+            asked = [pool.submit(auditor.post, f"{tenant.api}/verification") for _ in range(3)]
+            begun.acquire()
+            begun.acquire()
+            erasure = officer.post(f"{tenant.api}/erasures", json={"subject": "ada", "reason": "Asked"})
+            assert (erasure.json()["status"], begun.acquire(blocking=False)) == ("completed", False)
+            [token] = (each for each in tenant.store.governance.tokens.list() if each.holder == "auditor")
+            tenant.store.governance.tokens.revoke(token.id, actor="olga")
+        finally:
+            release.set()
+
+    assert sorted(each.result().status_code for each in asked) == [200, 200, 401]
 
 
 def test_a_person_s_reads_are_on_the_record_and_an_agent_s_are_not(tenant, bot):

@@ -32,11 +32,10 @@ _NUMBER = Annotated[int, msgspec.Meta(ge=0, le=2**62)]
 _INTENT = Annotated[str, msgspec.Meta(pattern="^[0-9A-Fa-f-]{1,36}$", description="The intent's id, or its position.")]
 
 _QUOTING = re.compile(r"(Object contains unknown field|Invalid (?:enum )?value) (.*?)( - at `\$[\w.\[\]]*`)?", re.S)
-_SLOW_AT_ONCE = 4
+_SLOW_AT_ONCE = 2
+"""For each tenant and operation."""
 
 _handlers: dict[Operation, Callable[..., Any]] = {}
-_slow_turns: WeakKeyDictionary[Store, CapacityLimiter] = WeakKeyDictionary()
-"""A tenant's searches and verifications take turns in threads of their own, so that they hold up nobody's appends."""
 
 
 class Download(NamedTuple):
@@ -134,8 +133,12 @@ def endpoint(operation: Operation) -> Callable[..., Any]:
     handler = _handlers.get(operation) or (lambda *given, **path: _call_library(operation, *given, **path))
     waits = inspect.iscoroutinefunction(handler)
 
+    turns: WeakKeyDictionary[Store, CapacityLimiter] = WeakKeyDictionary()
+
     def start(request: Request, caller: Caller, body: bytes) -> Any:
         asked = parse(request, caller, body, operation.takes or Strict)
+        if operation.slow:
+            caller.refresh()  # It may have waited long for its turn.
         return handler(caller, *([asked] if operation.takes else []), **_path(request, operation))
 
     async def serve(request: Request, caller: Annotated[Caller, needs(*operation.needs.split())]) -> Response:
@@ -143,7 +146,8 @@ def endpoint(operation: Operation) -> Callable[..., Any]:
         if waits:
             result = await start(request, caller, body)
             return await run_sync(_respond, operation, caller, result)
-        turns = _slow_turns.setdefault(caller.store, CapacityLimiter(_SLOW_AT_ONCE)) if operation.slow else None
-        return await run_sync(lambda: _respond(operation, caller, start(request, caller, body)), limiter=turns)
+        # Searches and verifications get threads of their own, so that they hold up no append and no erasure.
+        own = turns.setdefault(caller.store, CapacityLimiter(_SLOW_AT_ONCE)) if operation.slow else None
+        return await run_sync(lambda: _respond(operation, caller, start(request, caller, body)), limiter=own)
 
     return serve
