@@ -37,7 +37,12 @@ def mcp(place: Place, actor: str | None, subject: str | None, read_all: bool, pu
 @click.option("--limit", type=click.IntRange(1), default=50, show_default=True, help="How many runs to show.")
 @click.pass_obj
 def observe(place: Place, limit: int) -> None:
-    """Watch runs, their steps and the waiting approvals, live. It only reads."""
+    """Watch runs, their steps and the waiting approvals, live. It only reads.
+
+    \b
+    Example:
+      cenotaph observe
+    """
     from cenotaph.extras import extra
 
     with extra("observe"):
