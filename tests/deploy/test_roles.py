@@ -1,15 +1,19 @@
 """Each role of deploy/roles.sql, with its Vault policies, does its own work and is refused the rest."""
 
 import io
-import tomllib
+import re
 from contextlib import closing
+from urllib.parse import urlsplit
 
 import psycopg
 import pytest
+from sqlalchemy import Column, Integer, MetaData, Table, select
 
-from cenotaph import AccessDeniedError, Fold, NewEvent, Store
+from cenotaph import AccessDeniedError, Fold, NewEvent, ReadModel, Store
+from cenotaph.home import Home
 from cenotaph.storage import tables
 from tests.deploy.accounts import home_of
+from tests.servers import CHECKOUT
 from tests.service.running import running
 from tests.stores import Site
 
@@ -35,6 +39,17 @@ class Count(Fold):
 
     def apply(self, state, event):
         return state + 1
+
+
+class Orders(ReadModel):
+    name, tables = "orders", MetaData()
+    rows = Table("rows", tables, Column("position", Integer))
+
+    def apply(self, db, event):
+        db.execute(self.rows.insert().values(position=event.position))
+
+    def forget(self, db, tombstone):
+        db.execute(self.rows.delete().where(self.rows.c.position.in_([each.position for each in tombstone.events()])))
 
 
 @pytest.fixture(scope="module")
@@ -102,6 +117,25 @@ def test_an_officer_exports_corrects_forgets_and_readmits(acting):
         assert store.verify(deep=True).complete
 
 
+def test_an_officer_s_erasure_reaches_a_writer_s_read_model_under_the_documented_grants(acting, homes):
+    owner, writer = (urlsplit(Home.open(home).url) for home in (homes["writer"].parent / "home", homes["writer"]))
+    grants = re.search(r"```sql\n(.*?)```", (CHECKOUT / "docs/operations.md").read_text(), re.DOTALL)[1]
+    with psycopg.connect(owner.geturl()) as database:
+        database.execute(grants.replace("agents", writer.username))
+    with Store.open(acting("writer"), projections=[Orders()]) as agent:
+        position = agent.append("orders", said("ola")).position
+        agent.projections.get("orders").catch_up()
+
+        with Store.open(acting("officer"), projections=[Orders()]) as store:
+            assert store.forget("ola", **WHY).status == "completed"
+
+        with agent.projections.get("orders").connect() as db:
+            kept = db.scalars(select(Orders.rows.c.position)).all()
+        agent.projections.drop("orders")
+    assert kept
+    assert position not in kept
+
+
 def test_the_service_takes_in_a_trace_erases_it_and_does_its_chores(acting):
     home = acting("service")
     user = [{"key": "user.id", "value": {"stringValue": "uma"}}]
@@ -134,7 +168,7 @@ def test_no_role_has_a_right_beyond_its_work(homes):
         } | {f"change {column}": f"UPDATE {table} SET {column.name} = NULL WHERE false" for column in table.c}
 
     def rights(role):
-        with psycopg.connect(tomllib.loads((homes[role] / "cenotaph.toml").read_text())["db"]) as connection:
+        with psycopg.connect(Home.open(homes[role]).url) as connection:
             for right, statement in statements.items():
                 try:
                     connection.execute(statement)
