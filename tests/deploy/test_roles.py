@@ -3,7 +3,6 @@
 import io
 import re
 from contextlib import closing
-from urllib.parse import urlsplit
 
 import psycopg
 import pytest
@@ -118,10 +117,9 @@ def test_an_officer_exports_corrects_forgets_and_readmits(acting):
 
 
 def test_an_officer_s_erasure_reaches_a_writer_s_read_model_under_the_documented_grants(acting, homes):
-    owner, writer = (urlsplit(Home.open(home).url) for home in (homes["writer"].parent / "home", homes["writer"]))
     grants = re.search(r"```sql\n(.*?)```", (CHECKOUT / "docs/operations.md").read_text(), re.DOTALL)[1]
-    with psycopg.connect(owner.geturl()) as database:
-        database.execute(grants.replace("agents", writer.username))
+    with psycopg.connect(Home.open(homes["writer"].parent / "home").url) as database:
+        database.execute(grants)
     with Store.open(acting("writer"), projections=[Orders()]) as agent:
         position = agent.append("orders", said("ola")).position
         agent.projections.get("orders").catch_up()

@@ -64,6 +64,7 @@ class _Trace:
     closed: bool = False
     """Whether it has named someone forgotten, who may be the one that any unknown piece is about."""
     doomed: bool = False
+    """Whether what is under its provisional key has to go now."""
     key: Key | None = None
     """Its provisional key, if it has one in use."""
     ids: dict[str, bytes] = field(default_factory=dict)

@@ -52,6 +52,12 @@ SET lock_timeout = '60s'; SET default_transaction_isolation = 'read committed';
 SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'
 """
 
+# Whoever erases may have to drop a read model's tables, so they go to the group role that owns their schema, if any.
+_AS_SHARED_OWNER = """
+SELECT set_config('role', rolname, false) FROM pg_namespace JOIN pg_roles ON pg_roles.oid = nspowner
+WHERE nspname = current_schema() AND NOT rolcanlogin AND pg_has_role(nspowner, 'MEMBER')
+"""
+
 
 @cache
 def _types(table: Table) -> list[str]:
@@ -187,6 +193,7 @@ class Postgres(Database):
             # For the session, so that no statement ever finds one of the log's tables by the same name.
             driver = self._open()
             driver.execute(f"SET search_path = {schema}; SET lock_timeout = '60s'")
+            driver.execute(_AS_SHARED_OWNER)
             # An older snapshot would miss the last holder of the lock, or go on showing what was erased.
             driver.execute("SET default_transaction_isolation = 'read committed'")
             driver.commit()
