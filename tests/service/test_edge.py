@@ -38,7 +38,10 @@ def test_a_body_that_is_too_large_or_too_deep_is_refused(strict):
 
     assert problem(writer.post(url, json=said(text="x" * 2000))) == (413, "TooLargeError")
     assert problem(writer.post(url, content=iter([b" " * 1500] * 2))) == (413, "TooLargeError")
-    assert problem(writer.post(url, json=said(text=deep))) == (422, "InputError")
+    assert problem(writer.post(url, content=json.dumps(said(text=deep)), headers={"Content-Type": "text/plain"})) == (
+        422,
+        "InputError",
+    )
     assert problem(strict.http().post(url, json=said(text="x" * 2000))) == (401, "AuthenticationError")
     assert tenant.store.version("chat") == 0
     assert writer.post(url, json=said(text=deep[0])).is_success
@@ -203,6 +206,7 @@ def test_what_needs_no_token_needs_no_other_host(service):
         ("[service.oidc]\nissuer = 'http://127.0.0.1:1'", "`audience`"),
         ("registry = 'missing:models'", "missing:models cannot be loaded"),
         ("[placement]\nsouth = 'nowhere'", "places the tenant south"),
+        ("[placement]\nsouth = '../other'", "has no such tenant"),
         ("[placement]\ndefault = '../other'", "has a log in this one too"),
     ],
 )

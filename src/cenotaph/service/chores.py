@@ -84,12 +84,14 @@ class Chores:
     def _keep(self, lane: str) -> None:
         pause = min(_LONGEST_PAUSE_SECONDS, *(job.seconds for job in self.lanes[lane]))
         while not self._replica.stopping.wait(pause):
-            with self._logging("round", None):
-                self.round(lane, time.time())
+            self.round(lane, time.time())
 
     def round(self, lane: str, now: float) -> None:
-        open_erasures = 0
-        for tenant in self._replica.tenants():
+        open_erasures, tenants = 0, []
+        for home in self._replica.stores:
+            with self._logging("round", None):
+                tenants += self._replica.tenants(home)
+        for tenant in tenants:
             if self._replica.stopping.is_set():
                 return
             with self._logging("round", tenant):

@@ -24,6 +24,8 @@ _PROBES = ("/healthz", "/readyz", "/metrics")
 def _bounded(scope: Scope, receive: Receive) -> Receive:
     """FastAPI reads a body before it runs dependencies, so the caller is found here, before the first byte."""
     request, chunks, size, began = Request(scope), list[bytes](), 0, time.monotonic()
+    # The API takes every body for JSON. The intake checks its own, once it has unpacked them.
+    api = scope["path"].startswith("/v1/tenants/")
 
     async def read() -> Message:
         nonlocal size
@@ -35,8 +37,7 @@ def _bounded(scope: Scope, receive: Receive) -> Receive:
         message = await receive()
         body = message.get("body", b"")
         limits.check_size(size := size + len(body), allowed.body_bytes)
-        kind, coding = request.headers.get("content-type", "json"), request.headers.get("content-encoding", "identity")
-        if "json" in kind.lower() and coding == "identity":
+        if api:
             chunks.append(body)
             if not message.get("more_body"):
                 limits.check_depth(b"".join(chunks), allowed.depth)

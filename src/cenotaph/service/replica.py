@@ -68,6 +68,14 @@ class _Shared(Home):
         self.keys.anchor("default")
 
 
+@contextmanager
+def _allowing_outage(what: str) -> Iterator[None]:
+    try:
+        yield
+    except UnavailableError as error:
+        logger.warning("%s did not answer: %s", what, error)
+
+
 class Replica:
     def __init__(self, home: Home) -> None:
         self.settings = settings.load(home)
@@ -81,6 +89,7 @@ class Replica:
             stores = {each.store: each for each in (*placed.values(), home)}
             shared = {store: _Shared(each, stack) for store, each in stores.items()}
             self.home, self._placed = shared[home.store], {name: shared[each.store] for name, each in placed.items()}
+            self.stores = list(dict.fromkeys((self.home, *self._placed.values())))
             self._resources = stack.pop_all()
 
     @staticmethod
@@ -92,22 +101,23 @@ class Replica:
         """Raise what is wrong with the settings. Only the home's own store has to be up for the service to start."""
         self.home.check()
         schema.upgrade(self.home.pool)
-        for home in {self.home, *self._placed.values()}:
+        for home in self.stores:
             application = Application(home, None, None)
             _ = application.registry, application.projections
-        for tenant in self._placed.keys() & schema.tenants(self.home.pool).keys():
-            raise InputError(f"the tenant {tenant} is placed in another store, and has a log in this one too")
-        for check in {each.check for each in self._placed.values()} | (
-            {self.provider.check} if self.provider else set()
-        ):
-            try:
-                check()
-            except UnavailableError as error:
-                logger.warning("a placed store or the identity provider did not answer: %s", error)
+        for tenant, home in self._placed.items():
+            if tenant in schema.tenants(self.home.pool):
+                raise InputError(f"the tenant {tenant} is placed in another store, and has a log in this one too")
+            with _allowing_outage(f"the store of the tenant {tenant}"):
+                home.check()
+                if tenant not in schema.tenants(home.pool):
+                    raise InputError(f"the tenant {tenant} is placed in {home.path}, which has no such tenant")
+        if self.provider:
+            with _allowing_outage("the identity provider"):
+                self.provider.check()
 
     def ready(self) -> bool:
         """While any store answers, its tenants need this replica."""
-        for home in dict.fromkeys((self.home, *self._placed.values())):
+        for home in self.stores:
             with suppress(CenotaphError):
                 home.check()
                 return True
@@ -117,14 +127,17 @@ class Replica:
         """Each store has its own for authentication, so that one that hangs cannot take all."""
         return self._placed.get(tenant, self.home).threads
 
-    def tenants(self) -> list[str]:
-        return sorted({*schema.tenants(self.home.pool), *self._placed})
+    def tenants(self, home: Home) -> list[str]:
+        """Those that are served from one of the stores."""
+        if home is self.home:
+            return sorted(schema.tenants(self.home.pool))
+        return [tenant for tenant, place in self._placed.items() if place is home]
 
     def served(self, tenant: str) -> Served:
         """Raises: NotFoundError: There is no such tenant."""
         if (found := self._served.get(tenant)) and not found.log.refusal:
             return found
-        if not found and tenant not in self._placed and tenant not in self.tenants():
+        if not found and tenant not in self._placed and tenant not in self.tenants(self.home):
             raise NotFoundError("there is no such tenant")
         with self._opening[tenant]:
             if (old := self._served.get(tenant)) is found:
