@@ -12,13 +12,12 @@ from cenotaph.governance.declarations import FORGET
 from cenotaph.governance.intents import Case, reason_text
 from cenotaph.governance.protocol import Protocol
 from cenotaph.log import names
-from cenotaph.log.drafts import GOVERNANCE
 from cenotaph.privacy import leftovers, people, recipients
+from cenotaph.privacy.burying import OvertakenError, bury, bury_rest
 from cenotaph.privacy.keeping import Keeper
 from cenotaph.privacy.masking import Masker
 from cenotaph.privacy.people import Person
-from cenotaph.privacy.revising import Redaction, Revision
-from cenotaph.privacy.subjects import exports_of
+from cenotaph.privacy.revising import Redaction
 from cenotaph.privacy.survey import Survey
 from cenotaph.privacy.tombstones import (
     KEPT,
@@ -26,7 +25,6 @@ from cenotaph.privacy.tombstones import (
     Find,
     Tombstones,
     approved,
-    entomb,
     proposing,
     purpose_codes,
     visible,
@@ -36,10 +34,6 @@ from cenotaph.proofs.fold import Topic
 from cenotaph.proofs.record import Record
 
 logger = logging.getLogger("cenotaph")
-
-
-class _OvertakenError(ConflictError):
-    """Someone else forgot or linked the person after the survey began."""
 
 
 class Eraser:
@@ -115,8 +109,8 @@ class Eraser:
                 elsewhere = redaction.events(frozenset(key.id for key in survey.keys)) if redaction else 0
                 return replace(plan, why=KEPT if division.frozen else None, mentions=elsewhere)
             try:
-                done = self._tombstones.govern("forget", find(person), partial(_bury, survey, redaction))
-            except _OvertakenError:
+                done = self._tombstones.govern("forget", find(person), partial(bury, survey, redaction))
+            except OvertakenError:
                 continue
             except SubjectErasedError:
                 if people.find(self._gate.journal()[0].view, subject) == person:
@@ -236,77 +230,18 @@ def _if_permitted() -> Iterator[None]:
         logger.warning("an erasure may be open: have an officer run `erasures --finish`")
 
 
-def _turn_away(subject: int, protocol: Protocol) -> Record | Erasure | None:
+def _turn_away(subject: int, protocol: Protocol) -> Record | None:
     person = leftovers.turned_away(protocol.journal, protocol.time, subject)
-    return _bury(Survey(person), None, protocol, None, first=False) if person else None
+    return bury_rest(Survey(person), None, protocol) if person else None
 
 
 def _follow_up(survey: Survey, earlier: Record, protocol: Protocol) -> Record | None:
     cause = protocol.journal.view.records.with_ids([earlier.causation] if earlier.causation else [])
     case = next((Case.at(protocol.journal, each.position) for each in cause.values() if each.type == Intent.kind), None)
-    return _bury_rest(survey, case, protocol)
+    return bury_rest(survey, case, protocol)
 
 
 def bury_provisional(subject: str, protocol: Protocol) -> None:
     """Erase a provisional subject who turned out to be someone forgotten. That erasure's grounds cover it."""
     if person := people.find(protocol.journal.view, subject):
-        _bury_rest(Survey(person), None, protocol)
-
-
-def _bury_rest(survey: Survey, case: Case | None, protocol: Protocol) -> Record | None:
-    try:
-        outcome = _bury(survey, None, protocol, case, first=False)
-    except _OvertakenError:
-        return None
-    return outcome if isinstance(outcome, Record) else None
-
-
-def _bury(
-    survey: Survey, redaction: Redaction | None, protocol: Protocol, case: Case | None, *, first: bool = True
-) -> Record | Erasure:
-    journal, person = protocol.journal, survey.person
-    view, batch = journal.view, journal.batch
-    if people.find(view, next(iter(person.entries))) != person:
-        raise _OvertakenError
-    # An approval covers the identifiers that the approver saw.
-    if first and case and case.body.subjects != person.numbers:
-        raise ConflictError("the person's identifiers have changed since this was asked for: ask again")
-    survey.update(view, journal.at)
-    keeper, revision = Keeper(journal, protocol.time), Revision(journal)
-    division = survey.divide(view, keeper)
-    if redaction:
-        redaction.apply(revision, keeper, frozenset(key.id for key in survey.keys))
-        # The intent holds the texts, under a key that stays if the person does.
-        if survey.purposes and case:
-            revision.parts.append((case.record.id, 0))
-    staying = set(division.frozen)
-    settled = all(key.frozen for key in survey.keys if key.id in staying and key.purpose != GOVERNANCE)
-    marked = survey.purposes or len(view.forgotten(person.entries)) == len(person.entries)
-    if division.frozen and settled and marked and not (division.keys or division.parts or revision.parts):
-        return Erasure("held", kept=division.kept, why=KEPT)
-    whole = not (survey.purposes or division.frozen)
-    fresh = [new.key for new in batch.new_keys.values() if new.subject in person.numbers and not survey.purposes]
-    purposes = visible([key.purpose for key in survey.keys])
-    told = recipients.concerned(journal, purposes) if whole or division.events else []
-    removal = Removal(
-        "forget",
-        division.events + len(revision.events),
-        person.numbers if whole else (),
-        (*division.keys, *(fresh if whole else ())),
-        tuple(sorted({*division.parts, *revision.parts})),
-        tuple(sorted({*division.lookups, *revision.lookups})),
-        kept=division.kept + len(revision.kept),
-        frozen=(*division.frozen, *(() if whole else fresh)),
-        about=() if whole else person.numbers,
-        purposes=survey.purposes,
-        replaced=tuple(revision.replaced),
-        revised=tuple(sorted(revision.revised)),
-        exports=len(exports_of(journal, person)),
-        recipients=tuple(each.name for each in told),
-    )
-    if not survey.purposes:
-        batch.chain.writes.markers += [names.marker(view.tag("subject", name)) for name in person.entries]
-    tombstone = entomb(protocol, case, removal)
-    if any(each.url for each in told):
-        recipients.give_notice(journal, tombstone, [*person.entries], purposes)
-    return tombstone
+        bury_rest(Survey(person), None, protocol)

@@ -55,6 +55,6 @@ def turned_away(journal: Journal, time: int, subject: int) -> Person | None:
     if not (isinstance(name, str) and view.forgotten([name]) and (person := people.find(view, name))):
         return None
     keys = person.keys(view)
-    if any(key.frozen for key in keys):
+    if any(key.frozen or not key.purpose.startswith("$") for key in keys):
         return None
     return None if any(case.status(time) in _OPEN for case in _cases_under(journal, [k.id for k in keys])) else person
