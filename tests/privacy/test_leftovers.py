@@ -4,7 +4,9 @@ from functools import partial
 
 import pytest
 
-from cenotaph import ApprovalPendingError, DeniedError, Erased, SubjectErasedError
+from cenotaph import ApprovalPendingError, DeniedError, Erased, Rule, SubjectErasedError
+from cenotaph.governance.gate import Gate
+from cenotaph.privacy.survey import Survey
 from tests.privacy.desk import DAY, WHY, say, texts
 
 
@@ -97,3 +99,18 @@ def test_erasures_come_a_page_at_a_time(store):
 
     assert [each.position for each in tombstones.latest(None, 2)] == positions[:0:-1]
     assert tombstones.latest(positions[1], 2) == [tombstones.get(positions[0])]
+
+
+def test_finishing_again_surveys_nobody_and_takes_no_lock_until_something_can_change(store, later, monkeypatch):
+    store.privacy.retention.set([Rule(minimum_days=2)], **WHY)
+    assert store.forget("marta", **WHY).status == "held"
+    store.finish_erasures()
+
+    with monkeypatch.context() as patch:
+        patch.delattr(Survey, "update")
+        patch.delattr(Gate, "run")
+        later(DAY)
+        assert store.finish_erasures() == []
+
+    later(DAY)
+    assert (len(store.finish_erasures()), texts(store)) == (1, ["Erased"])

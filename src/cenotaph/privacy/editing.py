@@ -86,7 +86,7 @@ class Editor:
         def work(protocol: Protocol, case: Case) -> Record:
             revision = Revision(protocol.journal)
             redaction.apply(revision, Keeper(protocol.journal, protocol.time))
-            keys, parts = leftovers.spent_texts(protocol, case)
+            keys, parts = leftovers.spent_texts(protocol.journal, protocol.time, case)
             revision.parts += parts
             return entomb(protocol, case, revision.removal("redaction", keys=keys))
 

@@ -1,6 +1,7 @@
 """Forgetting a person, and letting their identifier in again."""
 
 import logging
+import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -42,6 +43,11 @@ class Eraser:
         self.recipients = recipients.Recipients(tombstones)
         self._gate.operations |= {FORGET: self._forget_approved, leftovers.READMIT: self._readmit_approved}
         self._gate.after_release = self._after_release
+        # A service calls `finish` every minute. These spare it what cannot have changed.
+        self._settled: tuple[int, float] = 0, 0
+        """At this generation of the log, and until this time, no partial erasure can go further."""
+        self._asked_back: tuple[int, set[int]] = 0, set()
+        """Up to this position, only these subjects' readmissions may yet leave something."""
 
     def forget(
         self,
@@ -146,26 +152,36 @@ class Eraser:
             if (case.body.action, status) == (FORGET, "approved"):
                 done = self._forget_approved(case.position)
                 finished += [done.position] if done and done.position and done.status != "pending" else []
-        for tombstone, survey in self._partial():
-            # It goes on under the intent that was allowed at first.
-            if follow_up := self._gate.run(partial(_follow_up, survey, tombstone)):
-                finished += self._tombstones.finish()
-                self.recipients.notify(follow_up.position)
-        self._tidy(leftovers.asked_back(self._gate.journal()[0]))
+        journal, now = self._gate.journal()
+        if journal.view.generation != self._settled[0] or now >= self._settled[1]:
+            soonest = math.inf
+            for tombstone, survey, until in self._partial():
+                soonest = min(soonest, until)
+                # It goes on under the intent that was allowed at first.
+                if follow_up := self._gate.run(partial(_follow_up, survey, tombstone)):
+                    finished += self._tombstones.finish()
+                    self.recipients.notify(follow_up.position)
+            self._settled = journal.view.generation, soonest
+        after, known = self._asked_back
+        asked = {each for each in known | leftovers.asked_back(journal, after) if leftovers.still_out(journal, each)}
+        self._asked_back = journal.at, asked
+        self._tidy(asked)
         return finished
 
     def _tidy(self, subjects: Iterable[int]) -> None:
         """Remove what refused requests left. `subjects` are those whose readmission was asked for."""
-        made = [self._gate.run(partial(_turn_away, subject)) for subject in subjects]
-        if self._gate.run(leftovers.discard_texts) or any(made):
+        journal, now = self._gate.journal()
+        refused = [subject for subject in subjects if leftovers.turned_away(journal, now, subject)]
+        made = [self._gate.run(partial(_turn_away, subject)) for subject in refused]
+        if (any(leftovers.spent_texts(journal, now)) and self._gate.run(leftovers.discard_texts)) or any(made):
             self._tombstones.finish()
 
     def _after_release(self) -> None:
         with _if_permitted():
             self.finish()
 
-    def _partial(self) -> Iterator[tuple[Record, Survey]]:
-        """The erasures that had to leave a key."""
+    def _partial(self) -> Iterator[tuple[Record, Survey, float]]:
+        """The erasures that had to leave a key, and when a minimum period next lets go of some of each."""
         seen: set[bytes] = set()
         for tombstone, removal in self._gate.journal()[0].backwards(Topic.KEY_FROZEN.of()):
             journal, now = self._gate.journal()
@@ -176,9 +192,9 @@ class Eraser:
                 if left and isinstance(name, str) and (person := people.find(view, name)):
                     survey = Survey(person, removal.purposes, set(removal.frozen) if removal.purposes else ())
                     survey.update(view, journal.at)
-                    survey.divide(view, Keeper(journal, now))
+                    survey.divide(view, keeper := Keeper(journal, now))
                     left -= {key.id for key in survey.keys}
-                    yield tombstone, survey
+                    yield tombstone, survey, keeper.until
 
     def readmit(self, subject: str, reason: str, actor: str | None) -> None:
         request = people.asking("readmit", actor, [names.subject(subject)], reason_text(reason))

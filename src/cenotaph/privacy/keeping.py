@@ -3,6 +3,7 @@
 A removal asks inside its own transaction, so it cannot pass a hold that committed first.
 """
 
+import math
 from collections.abc import Sequence
 from itertools import product
 from typing import NamedTuple
@@ -73,6 +74,8 @@ def _loosely(code: str) -> str:
 class Keeper:
     def __init__(self, journal: Journal, time: int) -> None:
         self._state, self._time = journal.view.state, time
+        self.until = math.inf
+        """When the first minimum period ends, of those that have kept a part so far."""
         rules = rules_in_force(journal)
         self._minimums = Schedule(rules) if any(rule.minimum_days for rule in rules) else None
         self.holds = {record.position: hold for record, hold in context.holds(journal, Topic.HOLD_ON.of())}
@@ -103,4 +106,7 @@ class Keeper:
             return False
         purposes: list[str | None] = [key.purpose for key in keys] or [None]
         rules = (rule for purpose in purposes for rule in self._minimums.matching(purpose, part.type))
-        return any(self._time < part.time + rule.minimum_days * DAY for rule in rules)
+        end = part.time + max((rule.minimum_days for rule in rules), default=0) * DAY
+        if kept := self._time < end:
+            self.until = min(self.until, end)
+        return kept
