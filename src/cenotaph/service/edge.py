@@ -1,4 +1,4 @@
-"""What every request passes through: limits on its body, a last catch for errors, a metric and a line in the log."""
+"""What every request passes through: a limit on its size, a last catch for errors, a metric and a line in the log."""
 
 import logging
 import secrets
@@ -23,9 +23,7 @@ _PROBES = ("/healthz", "/readyz", "/metrics")
 
 def _bounded(scope: Scope, receive: Receive) -> Receive:
     """FastAPI reads a body before it runs dependencies, so the caller is found here, before the first byte."""
-    request, chunks, size, began = Request(scope), list[bytes](), 0, time.monotonic()
-    # The API takes every body for JSON. The intake checks its own, once it has unpacked them.
-    api = scope["path"].startswith("/v1/tenants/")
+    request, size, began = Request(scope), 0, time.monotonic()
 
     async def read() -> Message:
         nonlocal size
@@ -35,13 +33,7 @@ def _bounded(scope: Scope, receive: Receive) -> Receive:
         allowed = caller.limits if caller else _SIGN_IN
         limits.check_size(int(request.headers.get("content-length", 0)), allowed.body_bytes)
         message = await receive()
-        body = message.get("body", b"")
-        limits.check_size(size := size + len(body), allowed.body_bytes)
-        if api:
-            chunks.append(body)
-            if not message.get("more_body"):
-                limits.check_depth(b"".join(chunks), allowed.depth)
-                chunks.clear()
+        limits.check_size(size := size + len(message.get("body", b"")), allowed.body_bytes)
         # A token that is revoked while its body trickles in must not get to act.
         if caller and size and not message.get("more_body") and time.monotonic() > began + _SLOW_SECONDS:
             await run_in_threadpool(caller.refresh)

@@ -72,9 +72,7 @@ def parse(request: Request, caller: Caller, body: bytes, kind: Any) -> Any:
             return msgspec.convert(given, kind, strict=False)
         if query:
             raise InputError("this takes its arguments as JSON in the body, and none in the URL")
-        # A body is JSON whatever it is labelled as, and the service has looked only at what is labelled so.
-        if request.headers.get("content-type") != JSON or "content-encoding" in request.headers:
-            check_depth(body, caller.limits.depth)
+        check_depth(body, caller.limits.depth)
         return wire.loads(body or b"{}", kind)
     except msgspec.ValidationError as error:
         raise InputError(f"the request is not as described: {_unquoted(str(error))}") from None
