@@ -6,12 +6,14 @@ from importlib import import_module
 
 from tests.servers import NotInstalledError, Postgres
 
+NAMES = "versus shapes verifying scale subjects delivery governance agents langgraph_savers service otlp console"
+
 with ExitStack() as stack:
     databases = {"SQLite": lambda: None}
     try:
         databases["PostgreSQL"] = stack.enter_context(Postgres(fsync=True)).new_database
     except NotInstalledError as error:
         print(f"Leaving out PostgreSQL: {error}", file=sys.stderr)
-    for name in sys.argv[1:] or ["versus", "scale", "delivery", "governance", "service"]:
+    for name in sys.argv[1:] or NAMES.split():
         import_module(f"benchmarks.{name}").report(databases)
         print()

@@ -29,7 +29,7 @@ def test_it_runs_where_the_checkout_is_out_of_reach(source, tmp_path):
 
     venv.create(tmp_path / "venv", with_pip=True)
     head = subprocess.check_output(["git", "rev-parse", "HEAD"], cwd=CHECKOUT, text=True).strip()
-    url = f"git+{CHECKOUT.as_uri()}@{head}"
+    url = f"git+file://localhost{CHECKOUT}@{head}"
     if source == "wheel":
         run(sys.executable, "-m", "pip", "wheel", "--no-deps", url)
         url = next(tmp_path.glob("*.whl")).as_uri()
