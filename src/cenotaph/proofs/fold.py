@@ -6,7 +6,7 @@ the table by folding again. What a mark means is always read from the record tha
 """
 
 from collections.abc import Iterator
-from enum import Enum
+from functools import lru_cache
 
 from cenotaph.proofs import control
 from cenotaph.proofs.control import Body, Completion, KeyAdded, Named, Removal, Restore
@@ -14,46 +14,50 @@ from cenotaph.proofs.keyid import KEY_ID_SIZE, is_erasable
 from cenotaph.proofs.record import Layout
 
 
-class Topic(bytes, Enum):
-    KEY_ADDED = b"k"
-    KEY_OF_SUBJECT = b"s"
-    KEY_USED = b"u"
-    KEY_REMOVED = b"x"
-    KEY_LOST = b"l"
-    PART_REMOVED = b"p"
-    LOOKUP_REMOVED = b"n"
-    COMPLETED = b"c"
-    POLICIES = b"y"
-    ACTOR = b"a"
-    TOKEN = b"K"
-    HOLD_ON = b"h"
-    FACTS_OF = b"f"
-    DEPENDANTS_OF = b"d"
-    CHANGE_OF = b"v"
-    CHANGE_BY = b"o"
-    STEP_OF = b"i"
-    ESCALATED_CALL = b"e"
-    CONTRACT_ON = b"g"
-    TALLY = b"t"
-    KEY_FROZEN = b"F"
-    KEY_REVISED = b"w"
-    REPLACED = b"P"
-    LINKS_OF = b"j"
-    KEY_ATTRIBUTED = b"T"
-    ATTRIBUTED_TO = b"U"
-    RESTRICTION_OF = b"b"
-    RETENTION = b"m"
-    ANSWER_TO = b"q"
-    RECIPIENTS = b"R"
-    RECEIPT_OF = b"A"
-    INTENT_ON = b"r"
-    RESTORED = b"z"
-
+class _Prefix(bytes):
     def of(self, *targets: bytes | int | str) -> bytes:
-        topic: bytes = self._value_
+        topic = self[:]
         for each in targets:
             topic += each.to_bytes(8) if isinstance(each, int) else each.encode() if isinstance(each, str) else each
         return topic
+
+
+class Topic:
+    """Not an Enum, whose members take several times as long to reach."""
+
+    KEY_ADDED = _Prefix(b"k")
+    KEY_OF_SUBJECT = _Prefix(b"s")
+    KEY_USED = _Prefix(b"u")
+    KEY_REMOVED = _Prefix(b"x")
+    KEY_LOST = _Prefix(b"l")
+    PART_REMOVED = _Prefix(b"p")
+    LOOKUP_REMOVED = _Prefix(b"n")
+    COMPLETED = _Prefix(b"c")
+    POLICIES = _Prefix(b"y")
+    ACTOR = _Prefix(b"a")
+    TOKEN = _Prefix(b"K")
+    HOLD_ON = _Prefix(b"h")
+    FACTS_OF = _Prefix(b"f")
+    DEPENDANTS_OF = _Prefix(b"d")
+    CHANGE_OF = _Prefix(b"v")
+    CHANGE_BY = _Prefix(b"o")
+    STEP_OF = _Prefix(b"i")
+    ESCALATED_CALL = _Prefix(b"e")
+    CONTRACT_ON = _Prefix(b"g")
+    TALLY = _Prefix(b"t")
+    KEY_FROZEN = _Prefix(b"F")
+    KEY_REVISED = _Prefix(b"w")
+    REPLACED = _Prefix(b"P")
+    LINKS_OF = _Prefix(b"j")
+    KEY_ATTRIBUTED = _Prefix(b"T")
+    ATTRIBUTED_TO = _Prefix(b"U")
+    RESTRICTION_OF = _Prefix(b"b")
+    RETENTION = _Prefix(b"m")
+    ANSWER_TO = _Prefix(b"q")
+    RECIPIENTS = _Prefix(b"R")
+    RECEIPT_OF = _Prefix(b"A")
+    INTENT_ON = _Prefix(b"r")
+    RESTORED = _Prefix(b"z")
 
 
 def topics(layout: Layout, body: Body | None = None) -> set[bytes]:
@@ -62,8 +66,7 @@ def topics(layout: Layout, body: Body | None = None) -> set[bytes]:
     Raises:
         ValueError: The body contradicts itself.
     """
-    # The first erasable key has a column of its own, which keeps plain events to a single row.
-    found = {Topic.KEY_USED.of(key) for key in layout.erasable_keys()[1:]}
+    found = set(_further_keys(layout.parts))
     match body:
         case KeyAdded():
             if len(body.key) != KEY_ID_SIZE or body.subject < 0 or is_erasable(body.key) != (body.subject > 0):
@@ -87,14 +90,21 @@ def topics(layout: Layout, body: Body | None = None) -> set[bytes]:
     return found
 
 
+@lru_cache(maxsize=4096)
+def _further_keys(parts: tuple[tuple[bytes, ...], ...]) -> tuple[bytes, ...]:
+    # The first erasable key has a column of its own, which keeps plain events to a single row.
+    return tuple(map(Topic.KEY_USED.of, Layout(0, 0, 0, "", parts).erasable_keys()[1:]))
+
+
 def _governed(actor: int, body: Body) -> Iterator[bytes]:
     if isinstance(body, control.Step):
         yield Topic.STEP_OF.of(body.intent)
     match body:
         case control.Intent():
             yield from map(Topic.INTENT_ON.of, body.resources)
-        case control.Decision(verdict="escalate"):
-            yield from (Topic.ESCALATED_CALL.of(), Topic.ESCALATED_CALL.of(actor, body.call))
+        case control.Decision():
+            if body.verdict == "escalate":
+                yield from (Topic.ESCALATED_CALL.of(), Topic.ESCALATED_CALL.of(actor, body.call))
         case control.Contract():
             yield Topic.TALLY.of(actor, body.action)
             yield from map(Topic.CONTRACT_ON.of, body.resources)
