@@ -21,8 +21,17 @@ class AsyncStore:
     def __init__(self, store: Store) -> None:
         self.sync = store
 
-    async def append(self, stream: str, events: Iterable[NewEvent], *, expected_version: int | None = None) -> Appended:
-        return await asyncio.to_thread(self.sync.append, stream, list(events), expected_version=expected_version)
+    async def append(
+        self,
+        stream: str,
+        events: Iterable[NewEvent],
+        *,
+        expected_version: int | None = None,
+        derived_at: int | None = None,
+    ) -> Appended:
+        return await asyncio.to_thread(
+            self.sync.append, stream, list(events), expected_version=expected_version, derived_at=derived_at
+        )
 
     def read(self, stream: str, after: int = 0, **filters: Unpack[Filters]) -> AsyncIterator[Event]:
         return self._stepped(lambda: self.sync.read(stream, after, **filters), filters)

@@ -45,6 +45,10 @@ class StaleStreamError(ConflictError):
         return f"the stream is at version {self.actual}, not {self.expected}"
 
 
+class StaleSourceError(ConflictError):
+    """Something was erased, restricted or revised since the events' sources were read. Read those again."""
+
+
 class SubjectErasedError(CenotaphError):
     """The write names a forgotten person. Drop it, or readmit them first."""
 

@@ -207,18 +207,27 @@ class Store:
 
     # The log
 
-    def append(self, stream: str, events: Iterable[NewEvent], *, expected_version: int | None = None) -> Appended:
+    def append(
+        self,
+        stream: str,
+        events: Iterable[NewEvent],
+        *,
+        expected_version: int | None = None,
+        derived_at: int | None = None,
+    ) -> Appended:
         """Add events to a stream, all or none. They are durable when this returns.
 
         `expected_version` is the number of events that the stream must hold. Events whose ids are already
-        recorded with the same content are not added again.
+        recorded with the same content are not added again. `derived_at` is for events that are made from others:
+        the log's position before those were read.
 
         Raises:
             StaleStreamError: The stream is at another version.
+            StaleSourceError: A tombstone follows `derived_at`.
             ConflictError: An id is recorded with other content.
             SubjectErasedError: A subject or actor was forgotten.
         """
-        append = drafts.append(stream, map(self.draft, events), expected_version)
+        append = drafts.append(stream, map(self.draft, events), expected_version, derived_at)
         return self.wiring(create=True).writer.append([append])[0]
 
     def draft(self, event: NewEvent) -> drafts.Draft:

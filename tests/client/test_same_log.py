@@ -23,6 +23,7 @@ from cenotaph import (
     Personal,
     Registry,
     Restricted,
+    StaleSourceError,
     StaleStreamError,
     Step,
     SubjectErasedError,
@@ -308,3 +309,15 @@ def test_a_subscription_runs_a_handler_and_works_with_asyncio(backend):
     with backend.subscribe(follow=False) as events:
         events.run(once_failing, delay=0)
     assert (seen, asyncio.run(follow())) == ([0, 1, 1, 2], [0, 1, 2])
+
+
+def test_derived_events_are_refused_once_a_tombstone_follows_their_reading(backend, tenant):
+    read = backend.append("chat", [NewEvent("Said", "hi", subject="ada", purpose="chat")]).position
+    first, second = (NewEvent("Summary", "hi", subject="ada", purpose="chat", id=uuid4()) for _ in range(2))
+    backend.append("chat", [first], derived_at=read)
+    tenant.store.privacy.subjects.restrict("ada", reason="asked", actor="olga")
+
+    assert backend.append("chat", [first], derived_at=read).added == 0
+    with pytest.raises(StaleSourceError):
+        backend.append("chat", [second], derived_at=read)
+    assert backend.append("chat", [second], derived_at=backend.governance.position()).version == 3

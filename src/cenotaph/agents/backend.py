@@ -61,7 +61,14 @@ class Governing(Protocol):
 
 
 class Backend(Protocol):
-    def append(self, stream: str, events: Iterable[NewEvent], *, expected_version: int | None = None) -> Appended: ...
+    def append(
+        self,
+        stream: str,
+        events: Iterable[NewEvent],
+        *,
+        expected_version: int | None = None,
+        derived_at: int | None = None,
+    ) -> Appended: ...
 
     def append_many(
         self, events: Mapping[str, Iterable[NewEvent]], *, expected_versions: Mapping[str, int] | None = None

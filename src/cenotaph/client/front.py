@@ -77,9 +77,16 @@ class Client(Part):
 
     # The log
 
-    def append(self, stream: str, events: Iterable[NewEvent], *, expected_version: int | None = None) -> Appended:
+    def append(
+        self,
+        stream: str,
+        events: Iterable[NewEvent],
+        *,
+        expected_version: int | None = None,
+        derived_at: int | None = None,
+    ) -> Appended:
         """See `Store.append`. Every event has its id before the first attempt, so a retry adds nothing twice."""
-        append, fresh = self._append(stream, events, expected_version)
+        append, fresh = self._append(stream, events, expected_version, derived_at)
         receipt: sent.Receipt = self._connection.call(log.APPEND, append)
         return receipt.appended(fresh)
 
@@ -92,17 +99,19 @@ class Client(Part):
         receipts = self._connection.call(log.APPEND_MANY, log.Appends([append for append, _ in made]))
         return {append.stream: each.appended(fresh) for (append, fresh), each in zip(made, receipts, strict=True)}
 
-    def _append(self, stream: str, events: Iterable[NewEvent], expected: int | None) -> tuple[log.Append, int]:
+    def _append(
+        self, stream: str, events: Iterable[NewEvent], expected: int | None, derived_at: int | None = None
+    ) -> tuple[log.Append, int]:
         """The request, and how many of its events are certainly new, whichever attempt adds them."""
         checked, listed = [], []
         for event in events:
             checked.append(draft := self.draft(event))
             alone = event.metadata is None and not (self.registry or isinstance(event.data, Divisible))
             listed.append(sent.NewEvent.of(draft, versioned=bool(self.registry or event.schema_version), alone=alone))
-        drafts.append(stream, checked, expected)
+        drafts.append(stream, checked, expected, derived_at)
         for actor in {draft.form.actor for draft in checked}:
             self._connection.require_own(actor)
-        return log.Append(stream, listed, expected), [draft.chosen for draft in checked].count(False)
+        return log.Append(stream, listed, expected, derived_at), [draft.chosen for draft in checked].count(False)
 
     def draft(self, event: NewEvent) -> drafts.Draft:
         """Check and encode an event. This and `destination` are for Cenotaph's own packages."""

@@ -20,11 +20,12 @@ Stream = Annotated[str, Meta(description="A name, or `#12` for the stream with t
 
 
 class Append(Strict):
-    """`expected_version` is the number of events that the stream must hold."""
+    """`expected_version` is the number of events that the stream must hold. No tombstone may follow `derived_at`."""
 
     stream: Stream
     events: list[NewEvent]
     expected_version: int | None = None
+    derived_at: int | None = None
 
 
 class Appends(Strict):

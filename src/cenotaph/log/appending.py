@@ -6,7 +6,7 @@ from hashlib import sha256
 
 import msgspec
 
-from cenotaph.errors import ConflictError, NotFoundError, StaleStreamError
+from cenotaph.errors import ConflictError, NotFoundError, StaleSourceError, StaleStreamError
 from cenotaph.log import names, payload, sealing
 from cenotaph.log.batch import Batch, Holder, Holding
 from cenotaph.log.drafts import ACTING, Append, Cause, Draft, Fingerprint, Form
@@ -109,7 +109,7 @@ class Appending:
         """The number of each stream that exists or gets its first event."""
         named = {append.stream for append in appends if append.stream[0] != "#"}
         found = {name: entry.position for name, entry in self._batch.known("stream", named).items()}
-        for stream, drafts, _ in appends:
+        for stream, drafts, _, _ in appends:
             if stream in found:
                 continue
             if (number := names.stream_number(stream)) is not None:
@@ -177,10 +177,12 @@ class Appending:
                 chain.writes.marks += [(topic, chain.position) for topic in mould.topics]
             if draft.chosen:
                 recorded[own] = chain.last()
-        # A retry succeeds however far the stream has moved since.
-        expected = append.expected_version
-        if expected is not None and expected != start - len(repeated) and (version > start or not repeated):
-            raise StaleStreamError(expected, start)
+        # A retry succeeds however far the log has moved since.
+        if version > start or not repeated:
+            if (expected := append.expected_version) is not None and expected != start - len(repeated):
+                raise StaleStreamError(expected, start)
+            if append.derived_at is not None and (tombstone := self._view.last_tombstone) > append.derived_at:
+                raise StaleSourceError(f"the sources were read before the tombstone at position {tombstone}")
         if stream:
             self._batch.versions[stream] = version
         return Appended(*last, version - start, [own for own, _, _ in ids])

@@ -85,6 +85,7 @@ class Append(NamedTuple):
     stream: str
     drafts: list[Draft]
     expected_version: int | None = None
+    derived_at: int | None = None
 
 
 def owner(subject: object, purpose: object) -> Owner:
@@ -157,11 +158,13 @@ def with_ids(event: NewEvent, shared: Form, plaintexts: list[bytes]) -> Draft:
     )
 
 
-def append(stream: str, drafts: Iterable[Draft], expected_version: int | None) -> Append:
+def append(stream: str, drafts: Iterable[Draft], expected_version: int | None, derived_at: int | None = None) -> Append:
     names.stream_number(names.text(stream, "stream's name"))
     if expected_version is not None and (type(expected_version) is not int or expected_version < 0):
         raise InputError("expected_version must be None, or the number of events in the stream")
+    if derived_at is not None and (type(derived_at) is not int or derived_at < 0):
+        raise InputError("derived_at must be None, or a position in the log")
     listed = list(islice(drafts, MAX_BATCH + 1))
     if len(listed) > MAX_BATCH:
         raise InputError(f"one append takes at most {MAX_BATCH:,} events")
-    return Append(stream, listed, expected_version)
+    return Append(stream, listed, expected_version, derived_at)

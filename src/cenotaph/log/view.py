@@ -19,6 +19,7 @@ from cenotaph.log import names, sealing
 from cenotaph.log.events import Erased, Lost, Unreadable
 from cenotaph.log.sealing import HEADER_SIZE, Seal
 from cenotaph.log.state import Key, State
+from cenotaph.proofs.control import Removal
 from cenotaph.proofs.fold import lookup_of
 from cenotaph.proofs.record import Record, commitment, split_parts
 from cenotaph.storage import tables
@@ -48,6 +49,10 @@ class View:
 
     def spent(self) -> bool:
         return time.monotonic() > self._expiry or len(self.memo) + len(self._entries) + self.state.size() > _CAPACITY
+
+    @cached_property
+    def last_tombstone(self) -> int:
+        return record.position if (record := self.records.last(type=Removal.kind)) else 0
 
     # Keys
 

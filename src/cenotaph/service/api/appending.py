@@ -23,7 +23,9 @@ def append(caller: Caller, asked: log.Append) -> Receipt:
 @serves(log.APPEND_MANY)
 def append_many(caller: Caller, asked: log.Appends) -> list[Receipt]:
     appends = [
-        drafts.append(each.stream, [_draft(caller, event) for event in each.events], each.expected_version)
+        drafts.append(
+            each.stream, [_draft(caller, event) for event in each.events], each.expected_version, each.derived_at
+        )
         for each in asked.appends
     ]
     return list(map(Receipt.of, caller.store.wiring().writer.append(appends)))
