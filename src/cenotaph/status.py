@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from cenotaph.home import Home, without_secrets
 from cenotaph.log.log import Log
 from cenotaph.privacy.recovery import anchored
-from cenotaph.proofs.control import KeyAdded, Named, Removal
-from cenotaph.proofs.record import FORMAT, PLAIN_CONTROL, SIGNED_CONTROL
+from cenotaph.privacy.tombstones import HOUSEKEEPING
+from cenotaph.proofs.control import KeyAdded, Removal
+from cenotaph.proofs.record import FORMAT
 from cenotaph.proofs.trust import body_of
 
 
@@ -30,24 +31,18 @@ class Status:
 
 
 def gather(log: Log, home: Home) -> Status:
-    """It reads control records only, and needs no decryption key."""
-    records = log.records
-    anchor, head = anchored(log.keys, log.tenant), records.head()
-    size = head.position if head else 0
-    streams = erasures = controls = 0
+    """It reads only the records that add and remove keys, and needs no decryption key."""
+    anchor = anchored(log.keys, log.tenant)
+    size, events, streams = log.records.totals()
+    erasures = 0
     subjects: set[int] = set()
-    for stream in (PLAIN_CONTROL, SIGNED_CONTROL):
-        for record in records.scan(stream=stream, payloads=False):
-            if record.position > size:
-                break
-            controls += 1
+    for kind in (KeyAdded, Removal):
+        for record in log.records.scan(0, size + 1, type=kind.kind, payloads=False):
             match body_of(record):
                 case KeyAdded(subject=subject, purpose=purpose, provisional=False) if not purpose.startswith("$"):
                     subjects.add(subject)
-                case Named(of="stream"):
-                    streams += 1
-                case Removal(subjects=erased):
-                    erasures += 1
+                case Removal(subjects=erased, cause=cause):
+                    erasures += cause not in (*HOUSEKEEPING, "restriction")
                     subjects.difference_update(erased)
     return Status(
         str(home.path),
@@ -57,7 +52,7 @@ def gather(log: Log, home: Home) -> Status:
         without_secrets(home.settings.db),
         home.settings.keys,
         size,
-        size - controls,
+        events,
         streams,
         len(subjects),
         erasures,

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import Table
 
+from cenotaph.proofs.control import Named
 from cenotaph.proofs.record import Record
 from cenotaph.storage import statements, tables
 from cenotaph.storage.database import Connection, Database, Rows, Statement
@@ -190,6 +191,11 @@ class Records:
         """How many users' events there are of each type and schema version. This reads the whole log."""
         rows = self.database.read((statements.type_versions,), tenant=self.tenant)
         return {(kind, int.from_bytes(version)): count for kind, version, count in rows}
+
+    def totals(self) -> tuple[int, int, int]:
+        """How many records, users' events and streams there are, at one moment."""
+        [(size, controls, streams)] = self.database.read((statements.totals,), tenant=self.tenant, type=Named.kind)
+        return size, size - controls, streams
 
     def where(self, table: Table, *wanted: str, **filters: Any) -> Rows:
         return self.database.read((statements.where, table, wanted, tuple(filters)), tenant=self.tenant, **filters)

@@ -169,6 +169,15 @@ def type_versions() -> ClauseElement:
     return query.group_by(events.c.type, version)
 
 
+def totals() -> ClauseElement:
+    size = select(func.coalesce(func.max(events.c.position), text("0"))).where(_mine(events))
+    controls = select(func.count()).where(_mine(events), text(f"stream IN ({PLAIN_CONTROL}, {SIGNED_CONTROL})"))
+    # Ids and resources are named too. A stream's name is at the position that its events give as their stream.
+    used = _latest(_OTHER.c.version, events.c.position).scalar_subquery()
+    streams = select(func.count(used)).where(*_matching(events, ("type",)))
+    return select(*(each.select_from(events).scalar_subquery() for each in (size, controls, streams)))
+
+
 def purge() -> ClauseElement:
     query = events.update().where(events.c.tenant == bindparam("of"), events.c.position == bindparam("at"))
     return query.where(func.length(events.c.parts) == bindparam("size")).values(parts=bindparam("kept"))
