@@ -14,6 +14,7 @@ import pytest
 from tests.servers import CHECKOUT
 
 BLOCK = re.compile(r"(?P<comment>-->[ \t]*\n)?^(?P<indent> *)```python\n(?P<code>.*?)^(?P=indent)```", re.M | re.S)
+FENCED = re.compile(r"```.*?```", re.S)
 RUNNER = """
 import sys
 
@@ -53,6 +54,22 @@ def test_an_example_that_looks_up_another_host_is_stopped():
     done = subprocess.run([sys.executable, "-c", RUNNER, "page"], input=announce, capture_output=True, text=True)
 
     assert "names the host db" in done.stderr
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", FENCED.sub("", page.read_text()), re.M)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def test_every_link_leads_to_a_file_and_its_heading():
+    broken = []
+    for page in [*CHECKOUT.glob("*.md"), *CHECKOUT.glob("docs/**/*.md")]:
+        for path, anchor in re.findall(r"\]\((?!\w+:)([^)#]*)#?([^)]*)\)", FENCED.sub("", page.read_text())):
+            target = page.parent / path if path else page
+            if not target.exists() or (anchor and anchor not in anchors(target)):
+                broken.append(f"{page.name}: {path}#{anchor}")
+
+    assert broken == []
 
 
 def test_blocks_keep_their_lines_and_a_comment_leaves_one_out():
