@@ -11,16 +11,25 @@ from typing import Any
 
 import click
 
-# Controls, line separators, direction overrides and halves of surrogate pairs.
-_ACTIVE = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+# Spaces that are wide or do not break, and the joiners that scripts and emoji need.
+_ORDINARY = re.compile("([\xa0\u202f\u3000]|[\u200c\u200d\ufe0f]{1,2})")
 _MEASURED_ROWS = 200
 _WIDEST_COLUMN = 40
 _NARROWEST_LAST_COLUMN = 24
 
 
 def inert(text: str) -> str:
-    """Spell out what a terminal would act on. Inside JSON, the result means the same."""
-    return text if text.isascii() and text.isprintable() else _ACTIVE.sub(lambda m: f"\\u{ord(m[0]):04x}", text)
+    """Spell out what a terminal would act on, or draw as nothing. Inside JSON, the result means the same."""
+    if text.isascii() and text.isprintable():
+        return text
+    from cenotaph.privacy.legible import visible
+
+    shown: list[str] = []
+    for n, piece in enumerate(_ORDINARY.split(text)):
+        # After an ASCII character, a joiner does nothing but hide.
+        ordinary = n % 2 and (piece.isspace() or not shown[-1][-1:].isascii())
+        shown.append(piece if ordinary else visible(piece))
+    return "".join(shown)
 
 
 def say(text: str) -> None:
@@ -58,9 +67,18 @@ def to_json(value: Any) -> str:
 
 
 def json_lines(values: Iterable[Any]) -> None:
+    from msgspec.json import encode
+
     write = sys.stdout.buffer.write
     for value in values:
-        write(to_json(value).encode() + b"\n")
+        try:
+            line = encode(value)
+        except UnicodeEncodeError:
+            line = to_json(value).encode()
+        # JSON has escaped every other ASCII character that is not printable.
+        if not line.isascii() or b"\x7f" in line:
+            line = inert(line.decode()).encode()
+        write(line + b"\n")
 
 
 def facts(pairs: dict[str, object], show: Callable[[str], None] = say) -> None:

@@ -231,29 +231,33 @@ class Event(msgspec.Struct, frozen=True):
     def to_dict(self) -> dict[str, Any]:
         """The event as JSON values. What cannot be read is None, and `erased`, `restricted` and `lost` say why."""
         unreadable: list[str] = []
-        (data,), metadata = self._provenance.plain or (self.data,), self.metadata
-        if self._gaps:
+        own, gaps = self._provenance, self._gaps
+        data, metadata = own.plain[0] if own.plain else self.data, self.metadata
+        erased = restricted = lost = False
+        if gaps:
             data, metadata = _blanked(data, "data", unreadable), _blanked(metadata, "metadata", unreadable)
+            erased, restricted, lost = (any(isinstance(gap, why) for gap in gaps) for why in (Erased, Restricted, Lost))
+        causation = causation_in(self._detail)
         return {
             "position": self.position,
             "stream": self.stream,
             "version": self.version,
-            "id": str(self.id),
+            "id": str(self.id) if own.index else _spelt(self._id),
             "type": self.type,
-            "schema_version": self.schema_version,
-            "time": self.time.isoformat(timespec="microseconds"),
-            "subjects": [_text(subject) for subject in self.subjects],
-            "purposes": self.purposes,
-            "actor": _text(self.actor),
-            "source": self.source,
+            "schema_version": own.schema_version,
+            "time": moment(self._time).isoformat("T", "microseconds"),
+            "subjects": list(map(_text, own.subjects)),
+            "purposes": own.purposes,
+            "actor": _text(own.actor),
+            "source": own.source,
             "correlation_id": _text(self.correlation_id),
-            "causation_id": _text(self.causation_id),
-            "erased": self.erased,
-            "restricted": any(isinstance(gap, Restricted) for gap in self._gaps),
-            "revised": self.revised,
-            "lost": any(isinstance(gap, Lost) for gap in self._gaps),
+            "causation_id": causation and _spelt(causation),
+            "erased": erased,
+            "restricted": restricted,
+            "revised": own.revised,
+            "lost": lost,
             "unreadable": unreadable,
-            "filled": self.filled,
+            "filled": own.filled,
             "data": data,
             "metadata": metadata,
         }
@@ -261,6 +265,12 @@ class Event(msgspec.Struct, frozen=True):
     def __repr__(self) -> str:
         # Events end up in users' logs and tracebacks, which no erasure reaches.
         return f"Event(position={self.position}, version={self.version}, type={self.type!r})"
+
+
+def _spelt(uuid: bytes) -> str:
+    """As `str(UUID(bytes=uuid))`, without making the object."""
+    digits = uuid.hex()
+    return f"{digits[:8]}-{digits[8:12]}-{digits[12:16]}-{digits[16:20]}-{digits[20:]}"
 
 
 def _text(value: object) -> str | None:

@@ -4,13 +4,16 @@ import csv
 import json
 from collections.abc import Iterable
 from functools import cache
-from typing import Any, TextIO
+from typing import TYPE_CHECKING, Any, TextIO
 
-from jinja2 import Environment, PackageLoader, StrictUndefined, Template
+if TYPE_CHECKING:
+    from jinja2 import Template
 
 
 @cache
-def template(name: str) -> Template:
+def template(name: str) -> "Template":
+    from jinja2 import Environment, PackageLoader, StrictUndefined
+
     templates = Environment(loader=PackageLoader("cenotaph.privacy"), autoescape=True, undefined=StrictUndefined)
     templates.filters["when"] = lambda time: f"{time.day} {time:%B %Y, %H:%M:%S} UTC"
     templates.filters["day"] = lambda day: f"{day.day} {day:%B %Y}"
