@@ -2,13 +2,14 @@
 
 import json
 import re
-from subprocess import PIPE
+import sys
+from subprocess import PIPE, run
 
 import click
 import pytest
 
 from cenotaph import NewEvent, Store
-from cenotaph.cli import main
+from cenotaph.cli import main, output
 from tests.importers.samples import conversation, lines
 
 FORGET = ("forget", "ada", "--reason", "asked")
@@ -51,6 +52,12 @@ def test_people_get_aligned_tables_in_which_erased_is_plain_to_see(filled):
     assert (first[heading.index("Data") :], last[heading.index("Data") :]) == ("[erased]", "12")
     assert "chat-2" in filled.cli("streams").stdout
     assert re.search(r"^Events +3$", filled.cli("status").stdout, re.MULTILINE)
+
+
+def test_status_counts_neither_a_restriction_as_an_erasure_nor_an_id_as_a_stream(filled):
+    filled.cli("subject", "restrict", "bram", "--reason", "asked", "--actor", "olga")
+
+    assert filled.json("status")[0].items() >= {"erasures": 0, "streams": 2, "subjects": 2, "events": 3}.items()
 
 
 def test_read_passes_its_filters_on(filled):
@@ -136,7 +143,7 @@ def test_import_reads_standard_input_and_says_what_it_took_and_skipped(filled):
 
 
 def test_control_characters_reach_the_terminal_only_spelled_out(local_site):
-    odd = "a\x1b]0;title\x07\x1b[2J\r\n\x9b\x7f\u202e\u2028\ud83d"
+    odd = "a\x1b]0;title\x07\x1b[2J\r\n\x9b\x7f\u202e\u2028a\u200b\u200d\U000e0041\ud83d"
     local_site.create().append(odd, [NewEvent("Said", {odd: odd}, subject=odd, actor=odd)])
 
     for arguments in (
@@ -150,6 +157,12 @@ def test_control_characters_reach_the_terminal_only_spelled_out(local_site):
         assert "\\u001b" in shown
         assert shown.replace("\n", "").isprintable(), arguments
     assert json.loads(local_site.cli("read", "--json").stdout)["data"] == {odd: odd}
+
+
+def test_the_joiners_and_spaces_of_ordinary_text_are_left_as_they_are():
+    ordinary = "\u0645\u06cc\u200c\u0631\u0648\u0645 \u2764\ufe0f\u200d\U0001f525 12\xa0km"
+
+    assert output.inert(f"{ordinary}\u200c\n") == f"{ordinary}\\u200c\\n"
 
 
 def test_a_reader_that_stops_early_causes_no_error(local_site):
@@ -179,6 +192,25 @@ def test_every_help_page_has_an_example_of_its_command(local_site):
     for path in [(), *commands(main)]:
         _, _, examples = local_site.cli(*path, "--help").stdout.partition("Example")
         assert re.search(rf"cenotaph .*{' '.join(path)}", examples), path
+
+
+def test_the_help_lists_each_command_once_and_in_full(local_site):
+    shown = local_site.cli("--help").stdout
+
+    assert sorted(re.findall(r"^  ([a-z][a-z-]+)  ", shown, re.MULTILINE)) == sorted(main.commands)
+    assert re.search(r"^For auditors:\n  verify ", shown, re.MULTILINE)
+    assert not re.search(r"[a-z]\.\.\.", shown)
+
+
+def test_a_command_loads_only_the_libraries_that_it_uses(filled):
+    code = """
+import sys
+from cenotaph.cli import main
+for arguments, unused in (["--help"], {"msgspec", "sqlalchemy"}), (["--home", sys.argv[1], "read"], set()):
+    main(arguments, standalone_mode=False)
+    assert not sys.modules.keys() & {*unused, "jinja2", "pydantic", "requests", "psycopg", "alembic"}
+"""
+    assert run([sys.executable, "-c", code, filled.home], stdout=PIPE).returncode == 0
 
 
 def test_the_demo_tells_the_whole_story_and_leaves_nothing_behind(local_site, monkeypatch):

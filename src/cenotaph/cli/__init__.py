@@ -7,10 +7,13 @@ from click.core import ParameterSource
 
 from cenotaph.cli import (
     agents,
+    approvals,
     audit,
+    backups,
     consumers,
     demo,
     governance,
+    holds,
     integrations,
     log,
     operations,
@@ -25,7 +28,12 @@ from cenotaph.cli import (
 from cenotaph.cli.common import Group, Place, Service
 
 
-@click.group(cls=Group, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.group(
+    cls=Group,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+    epilog="Exit codes: 0 done; 1 verification failed or action denied; 2 bad usage or input; 3 not done yet; "
+    "4 database, key store or service unavailable; 5 no such store, subject, stream or record.",
+)
 @click.option(
     "--home",
     envvar="CENOTAPH_HOME",
@@ -60,15 +68,11 @@ def main(context: click.Context, home: Path, tenant: str, url: str | None, token
     """An event store for AI-agent logs that can prove nothing was changed and still forget a person.
 
     \b
-    Examples:
+    Examples, of which each command's --help has more:
       cenotaph init
       cenotaph import conversations.jsonl
       cenotaph forget ada@example.org --reason "Art. 17 request"
       cenotaph verify
-
-    \b
-    Exit codes: 0 done; 1 verification failed or action denied; 2 bad usage or input;
-    3 not done; 4 database, key store or service unavailable; 5 no such subject, stream or record.
     """
     source = context.get_parameter_source
     if source("home") is ParameterSource.COMMANDLINE:
@@ -79,22 +83,9 @@ def main(context: click.Context, home: Path, tenant: str, url: str | None, token
     context.obj = Place(home, tenant, None if url is None else Service(url, token_file, named))
 
 
-for _module in (
-    operations,
-    log,
-    privacy,
-    requests,
-    subjects,
-    retention,
-    audit,
-    governance,
-    policy,
-    schema,
-    consumers,
-    agents,
-    integrations,
-    service,
-    demo,
-):
-    for _command in _module.COMMANDS:
-        main.add_command(_command)
+main.add_section("Events", log, schema, consumers)
+main.add_section("For the compliance officer", requests, subjects, privacy, holds, retention)
+main.add_section("For auditors", audit)
+main.add_section("Approvals and policies", approvals, policy, governance)
+main.add_section("Agent runs", agents, integrations)
+main.add_section("Running a store", demo, operations, backups, service)

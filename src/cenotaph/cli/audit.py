@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from cenotaph.cli import output
-from cenotaph.cli.common import FAILED, FILE, NEW_FILE, Place, by_option, json_option, require_folder
-from cenotaph.cli.output import counted, note, say
+from cenotaph.cli.common import FAILED, FILE, NEW_FILE, Place, json_option, require_folder
+from cenotaph.cli.output import counted, say
 from cenotaph.errors import InputError, VerificationError
 
 if TYPE_CHECKING:
@@ -188,21 +188,6 @@ def prove(place: Place, position: int, db: str | None) -> None:
         sys.stdout.buffer.write(str(auditor.prove(position)).encode())
 
 
-@click.command("rotate-signers")
-@by_option
-@click.pass_obj
-def rotate_signers(place: Place, by: str | None) -> None:
-    """Retire the signing keys, and print the new verifier key. Older ones keep working.
-
-    \b
-    Example:
-      cenotaph rotate-signers
-    """
-    with place.open_store() as store:
-        say(str(store.rotate_signers(actor=by)))
-    note("Back up the keys now, and give the new verifier key to your witnesses.")
-
-
 @click.group()
 def audit() -> None:
     """Export evidence, and check it offline.
@@ -265,4 +250,4 @@ def check(file: Path, key: str, as_json: bool, **own: Any) -> None:
     _show_history(found)
 
 
-COMMANDS = (verify, checkpoint, prove, rotate_signers, audit)
+COMMANDS = (verify, checkpoint, prove, audit)

@@ -6,6 +6,7 @@ import sys
 from datetime import date
 from functools import cache
 from pathlib import Path
+from types import ModuleType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import click
@@ -33,8 +34,6 @@ FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, for scripts.")
 yes_option = click.option("--yes", "-y", is_flag=True, help="Do not ask first.")
-
-
 reason_option = click.option("--reason", required=True, metavar="TEXT", help="Why, for the record. It is sealed.")
 
 
@@ -59,6 +58,8 @@ def _login() -> str | None:
 
 by_option = click.option(
     "--by",
+    "--actor",
+    "by",
     envvar="CENOTAPH_ACTOR",
     default=_login,
     metavar="NAME",
@@ -144,6 +145,22 @@ def require_folder(file: Path) -> None:
 
 
 class Group(click.Group):
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options)
+        self._sections: dict[str, list[click.Command]] = {}
+
+    def add_section(self, heading: str, *modules: ModuleType) -> None:
+        """Add each module's `COMMANDS`, which the help lists in that order under the heading."""
+        self._sections[heading] = [command for module in modules for command in module.COMMANDS]
+        for command in self._sections[heading]:
+            self.add_command(command)
+
+    def format_commands(self, context: click.Context, formatter: click.HelpFormatter) -> None:
+        width = max(map(len, self.commands))
+        for heading, commands in self._sections.items():
+            with formatter.section(heading):
+                formatter.write_dl([(f"{it.name:<{width}}", it.get_short_help_str(sys.maxsize)) for it in commands])
+
     def invoke(self, context: click.Context) -> Any:
         if isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(errors="backslashreplace")

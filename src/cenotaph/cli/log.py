@@ -34,7 +34,7 @@ purpose_option = click.option(
 @click.option("--id", metavar="ID", help="A UUID or any text, which makes a retry safe.")
 @click.option("--correlation-id", metavar="ID", help="What larger piece of work it belongs to.")
 @click.option("--causation-id", metavar="ID", help="The id of the event that caused it.")
-@click.option("--actor", metavar="NAME", help="Who did it.")
+@click.option("--actor", "--by", "actor", metavar="NAME", help="Who did it.")
 @click.option("--schema-version", type=int, metavar="N", help="[default: 1, or today's for a registered type]")
 @click.option("--source", metavar="CODE", help="Which program recorded it.")
 @json_option
@@ -201,9 +201,7 @@ def _row(event: "Event") -> tuple[object, ...]:
     from cenotaph.log.events import Unreadable
 
     data = event.data
-    shown = (
-        f"[{type(data).__name__.lower()}]" if isinstance(data, Unreadable) else output.to_json(event.to_dict()["data"])
-    )
+    shown = output.readable(data) if isinstance(data, Unreadable) else output.to_json(event.to_dict()["data"])
     return event.position, output.when(event.time), event.stream, event.version, event.type, shown
 
 

@@ -34,7 +34,7 @@ def requests() -> None:
 
     \b
     Examples:
-      cenotaph requests open erasure ada@example.org --received 2027-01-04
+      cenotaph requests open erasure ada@example.org --received 2026-12-14
       cenotaph requests list
     """
 
