@@ -60,6 +60,27 @@ def test_status_counts_neither_a_restriction_as_an_erasure_nor_an_id_as_a_stream
     assert filled.json("status")[0].items() >= {"erasures": 0, "streams": 2, "subjects": 2, "events": 3}.items()
 
 
+def test_an_auditor_may_give_the_key_as_the_file_that_windows_saved(filled):
+    key, note = filled.folder / "log.vkey", filled.folder / "march.note"
+    key.write_text(filled.cli("checkpoint", "--key").stdout, "utf-16", newline="\r\n")
+    filled.cli(*FORGET, "--yes")
+    note.write_text(filled.cli("checkpoint").stdout)
+    verify = ("verify", "--db", filled.db, "--checkpoint", note, "--key", key)
+
+    assert "Nothing else is missing" in filled.cli(*verify).stdout
+    assert "Nothing else is missing" not in filled.cli(*verify, "--since").stdout
+
+
+def test_what_awaits_approval_is_no_error_and_says_how_to_approve(local_site):
+    local_site.cli("init", "--policies", "four-eyes")
+
+    shown = local_site.cli("recipients", "add", "crm", code=3).stderr
+
+    assert "Error" not in shown
+    local_site.cli(*shown.partition("with: cenotaph ")[2].split(), "--by", "sam", "--yes")
+    assert [each["name"] for each in local_site.json("recipients", "list")] == ["crm"]
+
+
 def test_read_passes_its_filters_on(filled):
     def types(*options):
         return [event["type"] for event in filled.json("read", *options)]

@@ -21,3 +21,9 @@ def test_the_last_column_is_shown_however_narrow_the_terminal(capsys, monkeypatc
     assert max(map(cell_len, lines)) == columns
     assert "s" * 36 in lines[lines_a_row]
     assert "東京に住んでいます" in lines[2 * lines_a_row - 1]
+
+
+def test_a_column_of_long_names_stays_in_line(capsys):
+    output.table(("Run", "Status"), [("a" * 53, "done"), ("b" * 53, "done")])
+
+    assert {len(line.rpartition(" ")[0]) for line in capsys.readouterr().out.splitlines()} == {54}

@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -26,6 +27,23 @@ db_option = click.option(
 )
 
 
+def _key(given: str) -> str:
+    """Every verifier key has a plus sign, so no file can stand in for one that was typed."""
+    return given if "+" in given or not Path(given).is_file() else _text(Path(given))
+
+
+def _text(file: Path) -> str:
+    from cenotaph.audit.saved import open_text
+
+    with open_text(file) as source:
+        return source.read()
+
+
+key_option = partial(
+    click.option, "--key", type=_key, metavar="VKEY", help="The log's verifier key as you were given it, or its file."
+)
+
+
 def demand_options(command: Callable[..., None]) -> Callable[..., None]:
     for option in (
         click.option("--timestamp-roots", type=FILE, help="Require a timestamp under these PEM certificates."),
@@ -33,6 +51,7 @@ def demand_options(command: Callable[..., None]) -> Callable[..., None]:
             "--witness",
             "witnesses",
             multiple=True,
+            type=_key,
             metavar="VKEY",
             help="Require this witness's cosignature.",
         ),
@@ -43,14 +62,8 @@ def demand_options(command: Callable[..., None]) -> Callable[..., None]:
 
 
 def _demands(checkpoint: Path | None, witnesses: tuple[str, ...], timestamp_roots: Path | None) -> dict[str, Any]:
-    from cenotaph.audit.saved import open_text
-
-    text = None
-    if checkpoint:
-        with open_text(checkpoint) as source:
-            text = source.read()
     return {
-        "checkpoint": text,
+        "checkpoint": _text(checkpoint) if checkpoint else None,
         "witnesses": witnesses,
         "timestamp_roots": timestamp_roots.read_bytes() if timestamp_roots else None,
     }
@@ -91,7 +104,7 @@ def _auditor(place: Place, db: str | None) -> Iterator["Auditor | Client"]:
 
 @click.command()
 @demand_options
-@click.option("--key", metavar="VKEY", help="The log's verifier key, as you were given it.")
+@key_option()
 @click.option("--since", is_flag=True, help="Check only the records that are newer than the checkpoint.")
 @click.option("--deep", is_flag=True, help="Also decrypt everything, and check names and destroyed keys.")
 @db_option
@@ -140,7 +153,7 @@ def _show(report: "Report") -> None:
         say(f"A signed checkpoint covers {counted(report.covered, 'record')}. Newer than it: {report.newer:,}.")
     else:
         say("Completeness was not checked: without a checkpoint, a cut or rewritten log would pass too.")
-    if report.erasures:
+    if report.erasures and not report.since:
         purged = counted(report.purged_parts, "payload")
         say(f"Removed under {counted(report.erasures, 'signed erasure')}: {purged}. Nothing else is missing.")
     if report.pending_erasures:
@@ -220,7 +233,7 @@ def export(place: Place, out: Path, db: str | None) -> None:
 
 @audit.command()
 @click.argument("file", type=FILE)
-@click.option("--key", required=True, metavar="VKEY", help="The log's verifier key, as you were given it.")
+@key_option(required=True)
 @demand_options
 @json_option
 def check(file: Path, key: str, as_json: bool, **own: Any) -> None:

@@ -24,7 +24,6 @@ _EXIT_CODES: dict[type[Exception], int] = {
     errors.InputError: BAD_INPUT,
     errors.FormatError: BAD_INPUT,
     errors.SchemaError: BAD_INPUT,
-    errors.ApprovalPendingError: NOT_DONE,
     errors.UnavailableError: UNAVAILABLE,
     errors.NotFoundError: NOT_FOUND,
 }
@@ -167,6 +166,10 @@ class Group(click.Group):
         try:
             result = super().invoke(context)
             sys.stdout.flush()
+        except errors.ApprovalPendingError as error:
+            note(f"Not done yet: {error}")
+            note(f"Someone else can approve it with: cenotaph approvals grant {error.intent} --reason TEXT")
+            sys.exit(NOT_DONE)
         except errors.CenotaphError as error:
             note(f"Error: {error}")
             sys.exit(next((code for kind, code in _EXIT_CODES.items() if isinstance(error, kind)), FAILED))

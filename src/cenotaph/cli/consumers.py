@@ -1,12 +1,22 @@
 """Commands about what reads the log: projections and subscriptions."""
 
 import sys
+from typing import TYPE_CHECKING
 
 import click
 
 from cenotaph.cli import output
 from cenotaph.cli.common import FAILED, Place, confirm, json_option, yes_option
 from cenotaph.cli.output import note, say
+
+if TYPE_CHECKING:
+    from cenotaph.store import Store
+
+
+def _chosen(store: "Store", names: tuple[str, ...]) -> tuple[str, ...]:
+    if not (chosen := names or tuple(store.projections.names())):
+        note("The settings name no projection.")
+    return chosen
 
 
 @click.group()
@@ -59,7 +69,7 @@ def rebuild(place: Place, names: tuple[str, ...]) -> None:
     """
     with place.open_store() as store:
         store.unlock()
-        for name in names or store.projections.names():
+        for name in _chosen(store, names):
             with output.progress(f"Rebuilding {name}"):
                 store.projections.get(name).rebuild()
             say(f"Rebuilt {name}.")
@@ -81,9 +91,7 @@ def verify(place: Place, names: tuple[str, ...], as_json: bool) -> None:
     with place.open_store() as store:
         store.unlock()
         with output.progress("Replaying"):
-            results = [store.projections.get(name).verify() for name in names or store.projections.names()]
-    if not results:
-        note("The settings name no projection.")
+            results = [store.projections.get(name).verify() for name in _chosen(store, names)]
     for each in results:
         if as_json:
             output.json_lines([{"ok": each.matches, **msgspec.to_builtins(each)}])

@@ -88,6 +88,11 @@ def facts(pairs: dict[str, object], show: Callable[[str], None] = say) -> None:
         show(f"{label:<{width}}  {value:,}" if type(value) is int else f"{label:<{width}}  {value}")
 
 
+def _width(lengths: list[int]) -> int:
+    """A few long cells stick out of their column. Where most are long, the column is as wide as they are."""
+    return min(max(lengths), max(_WIDEST_COLUMN, sorted(lengths)[len(lengths) // 2]))
+
+
 def table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     """Print rows as they come, in columns measured on the first few.
 
@@ -101,10 +106,7 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
         note("Nothing to show.")
         return
     numeric = [type(cell) is int for cell in first[0]]
-    widths = [
-        min(_WIDEST_COLUMN, max(cell_len(inert(str(row[n]))) for row in (headings, *first)))
-        for n in range(len(headings))
-    ]
+    widths = [_width([cell_len(inert(str(row[n]))) for row in (headings, *first)]) for n in range(len(headings))]
     limit = shutil.get_terminal_size().columns if sys.stdout.isatty() else None
     folded = limit and sum(width + 2 for width in widths[:-1]) + min(widths[-1], _NARROWEST_LAST_COLUMN) > limit
     for row in chain([headings], first, remaining):

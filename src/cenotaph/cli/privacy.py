@@ -36,7 +36,7 @@ if TYPE_CHECKING:
 )
 @click.option("--mentions", multiple=True, metavar="TEXT", help="Also redact this in others' events. May be repeated.")
 @click.option("--list", "sheet", type=FILE, help="Forget everyone in this CSV file.")
-@click.option("--column", metavar="HEADING", help="With --list: where the identifiers are.")
+@click.option("--column", metavar="HEADER", help="With --list: the identifiers' header, or its number from 1.")
 @by_option
 @yes_option
 @click.option("--dry-run", is_flag=True, help="Show what would go, and change nothing.")
