@@ -4,7 +4,7 @@ from functools import partial
 
 import pytest
 
-from cenotaph import ApprovalPendingError, DeniedError, Erased, Rule, SubjectErasedError
+from cenotaph import ApprovalPendingError, ConflictError, DeniedError, Erased, Rule, SubjectErasedError
 from cenotaph.governance.gate import Gate
 from cenotaph.privacy.survey import Survey
 from tests.privacy.desk import DAY, WHY, say, texts
@@ -114,3 +114,22 @@ def test_finishing_again_surveys_nobody_and_takes_no_lock_until_something_can_ch
 
     later(DAY)
     assert (len(store.finish_erasures()), texts(store)) == (1, ["Erased"])
+
+
+def test_an_approved_forget_that_a_link_overtook_holds_up_no_other_erasure(store, later):
+    say(store, "tomas", "invoice", purpose="billing")
+    store.privacy.retention.set([Rule(purpose="billing", minimum_days=1)], **WHY)
+    assert store.forget("tomas", **WHY).status == "held"
+    later(DAY - 60)
+    store.governance.activate("four-eyes", actor="olga")
+    overtaken = store.forget("marta", **WHY).intent
+    with pytest.raises(ApprovalPendingError) as link:
+        store.privacy.subjects.link("marta", "customer-7", **WHY)
+    store.governance.grant(link.value.intent, by="sam", reason="same")
+    with pytest.raises(ConflictError, match="ask again"):
+        store.governance.grant(overtaken, by="sam", reason="asked")
+
+    later(120)
+    store.finish_erasures()
+
+    assert texts(store) == ["Noah and Liam", "Erased"]

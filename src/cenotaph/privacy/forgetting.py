@@ -3,7 +3,7 @@
 import logging
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 
@@ -150,8 +150,10 @@ class Eraser:
         finished = self._tombstones.finish()
         for case, status in self._gate.unfinished():
             if (case.body.action, status) == (FORGET, "approved"):
-                done = self._forget_approved(case.position)
-                finished += [done.position] if done and done.position and done.status != "pending" else []
+                # Its approver was told if it has to be asked for again. That must not hold up the others.
+                with suppress(ConflictError):
+                    done = self._forget_approved(case.position)
+                    finished += [done.position] if done and done.position and done.status != "pending" else []
         journal, now = self._gate.journal()
         if journal.view.generation != self._settled[0] or now >= self._settled[1]:
             soonest = math.inf
