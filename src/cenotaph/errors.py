@@ -83,6 +83,9 @@ class ContractError(DeniedError):
 class ApprovalPendingError(DeniedError):
     """Nothing was done yet, because a person has to approve it first."""
 
+    before: int | None = None
+    """The `id` of the gated function that did not begin."""
+
 
 class UnavailableError(CenotaphError):
     """A service did not answer. The same call may work later."""

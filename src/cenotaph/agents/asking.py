@@ -27,7 +27,7 @@ def say(scope: Scope, message: v.Message, people: set[str] | None) -> int:
     journal = scope.journal
     if found := journal.replay(scope, message, same):
         return found.position
-    if call := journal.unreplayed(scope, "model", message.agent):
+    if call := journal.unreplayed.bearing_on(scope.ref, "model", message.agent):
         raise journal.changed(call, "was made without a message that the program now adds")
     return journal.record(scope, message, people=people)
 
@@ -42,7 +42,7 @@ def _answered(scope: Scope, agent: str | None, setup: dict[str, Any], memories: 
         return alike([held, (entry["context"] or {}).get("memories")], [setup, memories])
 
     found = journal.replay(scope, v.ModelCalled(ref=new_ref(), agent=agent), same)
-    message = journal.unreplayed(scope, "message", agent)
+    message = journal.unreplayed.bearing_on(scope.ref, "message", agent)
     if message and (found is None or message < found.position):
         raise journal.changed(message, "is one that the program no longer adds")
     return journal.replayed(scope, journal.history.activities[found.ref].last) if found and found.ref else found

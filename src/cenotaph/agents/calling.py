@@ -14,6 +14,7 @@ from cenotaph.agents.family import Attempt, Family
 from cenotaph.agents.journal import Scope, alike, plain
 from cenotaph.agents.tools import Tool
 from cenotaph.errors import ApprovalPendingError, ConflictError, DeniedError, InputError
+from cenotaph.governance.decorator import held_back
 from cenotaph.governance.intents import Intent
 
 if TYPE_CHECKING:
@@ -43,17 +44,25 @@ class Outcome(NamedTuple):
         return cls(entry.position, entry["status"], plain(entry["result"]), UUID(intent) if intent else None)
 
 
+class Begun(NamedTuple):
+    """A tool call as it is recorded."""
+
+    called: v.ToolCalled
+    position: int
+    last: Entry | None
+    """Its outcome, or else its latest event, if an earlier process began it."""
+
+
 class Calling:
     """`scope` is the call's own line of causes, inside the step that made it."""
 
-    def __init__(self, scope: Scope, driver: Blocking, family: Family, tool: Tool, called: v.ToolCalled) -> None:
+    def __init__(self, scope: Scope, driver: Blocking, family: Family, tool: Tool, begun: Begun) -> None:
         self._scope, self._journal, self._driver, self._family = scope, scope.journal, driver, family
-        self._tool, self._ref, self._arguments = tool, called.ref, called.arguments
+        self._tool, self._begun, self._ref, self._arguments = tool, begun, begun.called.ref, begun.called.arguments
         self._intent: UUID | None = None
 
-    async def finish(self, last: Entry | None, wait: float | None) -> Outcome:
-        """`last` is the latest event of the call, if an earlier process recorded any."""
-        log, journal = self._driver.log, self._journal
+    async def finish(self, wait: float | None) -> Outcome:
+        log, journal, last = self._driver.log, self._journal, self._begun.last
         inherited = last is not None and journal.history.inherited(last)
         if last and last.is_a(v.ApprovalRequested):
             self._intent = UUID(last["intent"])
@@ -62,10 +71,10 @@ class Calling:
         while True:
             if (self._tool.no_resume or inherited) and (outcome := await log(self._repeated)):
                 return outcome
-            if self._tool.gate and (refusal := await self._decide(wait)) is not None:
+            if (self._tool.gate or self._intent) and (refusal := await self._decide(wait)) is not None:
                 return await log(self._end, "denied", refusal)
-            if (started := await log(self._start)) is not None:
-                return await self._perform(started)
+            if (started := await log(self._start)) is not None and (outcome := await self._perform(started)):
+                return outcome
 
     async def _recover(self, started: Entry) -> Outcome | None:
         """Governance knows whether a contract was redeemed, and may have the outcome. None: begin the call again."""
@@ -110,6 +119,9 @@ class Calling:
         proposal = self._intent and await self._driver.wait(governance, self._intent, 0)
         # An approval that ran out unused, or that another fork took up, is asked for afresh.
         if not proposal or proposal.status in ("expired", "running", "succeeded", "failed"):
+            if not self._tool.gate:
+                self._intent = None
+                return None
             proposal = await log(self._propose)
         if proposal.status == "awaiting_approval" and wait != 0:
             proposal = await self._driver.wait(governance, proposal.id, wait)
@@ -141,8 +153,10 @@ class Calling:
         if self._tool.idempotent and not self._tool.gate:
             return 0
         claim = self._family.claim if self._tool.no_resume else None
+        # A function's own gate chooses its intent, so none here can show that the call was not made.
+        started = v.ToolStarted(ref=self._ref, intent=self._intent if self._tool.gate else None)
         try:
-            return self._journal.record(self._scope, v.ToolStarted(ref=self._ref, intent=self._intent), claim=claim)
+            return self._journal.record(self._scope, started, claim=claim)
         except HALTS:
             raise
         except ConflictError:
@@ -162,7 +176,8 @@ class Calling:
             raise InDoubtError(started)
         return self._end("denied", _why(proposal))
 
-    async def _perform(self, started: int) -> Outcome:
+    async def _perform(self, started: int) -> Outcome | None:
+        """None: the function has a gate of its own, which has asked for approval and not let it begin."""
         driver = self._driver
         task = await driver.log(self._redeem, started) if self._tool.gate else None
         if isinstance(task, Outcome):
@@ -175,8 +190,14 @@ class Calling:
                 status, result = "done", await driver.call(self._tool.function, **plain(self._arguments))
                 if task:
                     task.result = result
-        except HALTS:
-            raise
+        except HALTS as error:
+            if not (isinstance(error, ApprovalPendingError) and error.intent and held_back(error, self._tool.function)):
+                raise
+            if not self._tool.gate:
+                self._intent, asked = error.intent, v.ApprovalRequested(ref=self._ref, intent=error.intent)
+                await driver.log(self._journal.record, self._scope, asked)
+                return None
+            status, result = "failed", "The tool has two gates, and was not called. Leave one of them out."
         except DeniedError as error:
             status, result, self._intent = "denied", error.why, error.intent
         except Exception as error:  # noqa: BLE001 - it is recorded, and raised again as a ToolError
@@ -191,7 +212,8 @@ class Calling:
 
     def _end(self, status: Any, result: Any, **echo: Any) -> Outcome:
         returned = v.ToolReturned(ref=self._ref, status=status, result=plain(result), intent=self._intent, **echo)
-        position = self._journal.record(self._scope, returned, regardless=not echo)
+        journal, scope = self._journal, self._scope
+        position = journal.record(scope, returned) if echo else journal.report(scope, self._begun.position, returned)
         return Outcome(position, status, returned.result, self._intent)
 
 

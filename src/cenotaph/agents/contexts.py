@@ -12,7 +12,7 @@ from cenotaph.agents.backend import Backend
 from cenotaph.agents.conversation import Group, View, spoken
 from cenotaph.agents.entries import Entry, shown
 from cenotaph.agents.forms import Chat
-from cenotaph.agents.histories import History, Reference, find_event, history
+from cenotaph.agents.histories import History, Reference, borrowed, find_event
 from cenotaph.errors import InputError
 
 _COUNTED = ("content", "tool_calls")
@@ -189,7 +189,8 @@ def context(
     backend: Backend, run: Reference, *, at: int | None = None, agent: str | None = None, window: Window = WHOLE
 ) -> Context:
     """What a model would be given for a run, or an imported conversation, as of a position in the log."""
-    return project(history(backend, run), at, agent, window)
+    with borrowed(backend, run) as past:
+        return project(past, at, agent, window)
 
 
 def project(past: History, at: int | None, agent: str | None, window: Window) -> Context:
@@ -212,9 +213,10 @@ def request(backend: Backend, call: Reference) -> Context:
     entry = Entry(find_event(backend, call))
     if not (entry.is_a(v.ModelCalled) and entry.require()["context"]):
         raise InputError("the event is not a model call that cites its context")
-    past, cited = history(backend, entry.position), v.Citation(**entry["context"])
-    setup = setup_of(past, entry).require()
-    memories = [Entry(backend.event(position)) for position in cited.memories]
-    built = render(View(past, entry["agent"], past.index[entry.position]), cited, memories, setup["setup"])
+    cited = v.Citation(**entry["context"])
+    with borrowed(backend, entry.position) as past:
+        setup = setup_of(past, entry).require()
+        memories = [Entry(backend.event(position)) for position in cited.memories]
+        built = render(View(past, entry["agent"], past.index[entry.position]), cited, memories, setup["setup"])
     built.sources.append(setup)
     return built

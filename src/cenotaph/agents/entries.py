@@ -3,12 +3,13 @@
 import json
 from contextlib import suppress
 from datetime import datetime
-from typing import Any
+from typing import Any, NamedTuple
 
 from cenotaph.agents import vocabulary as v
 from cenotaph.agents.errors import UnreadableError
 from cenotaph.agents.links import checked
 from cenotaph.log.events import Event, Unreadable, moment
+from cenotaph.privacy.masking import MASK
 from cenotaph.schema.models import EventModel
 from cenotaph.schema.steps import first_gap
 
@@ -17,6 +18,29 @@ _CHAT = {f"{role.capitalize()}Message": role for role in ("system", "developer",
 _CHAT |= {"FunctionMessage": "tool", "Message": "user"}
 _ROLES = _CHAT | {v.ModelAnswered.event_name: "assistant", v.ToolReturned.event_name: "tool"}
 _GIST = ("name", "message", "content", "text", "query", "result", "error", "program", "body")
+_KNOWN_BY = {
+    v.StepStarted.event_name: ("step", "name"),
+    v.ToolCalled.event_name: ("tool", "name"),
+    v.ModelCalled.event_name: ("model", "agent"),
+    v.SummarySkipped.event_name: ("model", "agent"),
+    v.Message.event_name: ("message", "agent"),
+    v.Remembered.event_name: ("memory", "key"),
+    v.Recalled.event_name: ("recall", ""),
+}
+
+
+class CallKey(NamedTuple):
+    """What a program's call is known by when it runs again. Among calls that are alike in this, their inputs decide."""
+
+    within: str | None
+    kind: str
+    name: str | None
+    """None where it cannot be read."""
+
+    @classmethod
+    def of(cls, within: str | None, call: v.RunEvent) -> "CallKey":
+        kind, field = _KNOWN_BY[call.event_name]
+        return cls(within, kind, repr(getattr(call, field, None)))
 
 
 class Entry:
@@ -59,6 +83,15 @@ class Entry:
         if gap := self.gap:
             raise UnreadableError(self.position, gap)
         return self
+
+    @property
+    def key(self) -> CallKey | None:
+        """If it begins a call of the program's."""
+        if self.type not in _KNOWN_BY:
+            return None
+        kind, field = _KNOWN_BY[self.type]
+        obscured = isinstance(name := self[field], Unreadable) or (self.event.revised and MASK in str(name))
+        return CallKey(self.within, kind, None if obscured else repr(name))
 
     @property
     def people(self) -> set[str]:

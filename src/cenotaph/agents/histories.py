@@ -1,17 +1,17 @@
 """A run's events in order, with those that it shares with the runs that it was forked from."""
 
-from collections.abc import Iterable, Iterator
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Any
 from uuid import UUID
 
 from cenotaph.agents import vocabulary as v
 from cenotaph.agents.backend import Backend
+from cenotaph.agents.cache import Cache, horizon
 from cenotaph.agents.entries import Entry
 from cenotaph.errors import NotFoundError
 from cenotaph.log.events import Event
-from cenotaph.log.feed import TOMBSTONE
 
 Reference = str | UUID | int
 """A run's name, or the id or position of any event in it."""
@@ -57,8 +57,9 @@ class Activity:
 
 
 class History:
-    def __init__(self, name: str, horizon: int, parent: "History | None" = None) -> None:
-        self.name, self.parent = name, parent
+    def __init__(self, stream: str, horizon: int) -> None:
+        self.stream = stream
+        self.parent: History | None = None
         self.horizon = horizon
         """The position of the latest tombstone before it was read."""
         self.own: list[Entry] = []
@@ -75,6 +76,38 @@ class History:
         self.withdrawals: list[int] = []
         self.damaged: list[int] = []
         """The places of what cannot be read, or was corrected or redacted."""
+        self.calls: dict[tuple[str | None, str], dict[str | None, list[int]]] = {}
+        """The places of the program's calls, by their keys."""
+        self.doubtful: dict[str, Activity] = {}
+        """The tool calls that started and have no end."""
+        self.settled = 0
+        """The position where the run was last completed."""
+        self.memo: dict[object, Any] = {}
+        """For what others work out at this horizon."""
+
+    @property
+    def name(self) -> str:
+        """That of its stream, which is like `#12` once it is erased."""
+        return self.own[0].event.stream if self.own else self.stream
+
+    @property
+    def version(self) -> int:
+        return self.own[-1].event.version if self.own else 0
+
+    def catch_up(self, backend: Backend) -> None:
+        """Take in what is new in its stream, and in those of the runs that it descends from."""
+        lineage = []
+        run: History | None = self
+        while run:
+            lineage.append((run, events := list(backend.read(run.stream, run.version, raw=True))))
+            first = Entry(events[0]) if events and not run.own else None
+            parent = first.known("parent") if first and first.is_a(v.RunStarted) else None
+            if parent and (start := backend.event(parent)).position < events[0].position:
+                run.parent = History(start.stream, self.horizon)
+            run = run.parent
+        for run, events in reversed(lineage):
+            for event in events:
+                run.add(event)
 
     def add(self, event: Event) -> Entry:
         """Take the next event of its own stream."""
@@ -97,6 +130,11 @@ class History:
                 self.activities[entry.ref] = Activity(kind, entry, self.depth(entry))
             elif entry.ref in self.activities:
                 self.activities[entry.ref].later.append(entry)
+                self.doubtful.pop(entry.ref, None)
+                if entry.type == v.ToolStarted.event_name:
+                    self.doubtful[entry.ref] = self.activities[entry.ref]
+            if key := entry.key:
+                self.calls.setdefault((key.within, key.kind), {}).setdefault(key.name, []).append(place)
             if role := entry.role:
                 (self.system if role in ("system", "developer") else self.talk).append(place)
             elif entry.type == v.Summarized.event_name:
@@ -105,6 +143,8 @@ class History:
                 self.memories.append(place)
             elif entry.type == v.Withdrawn.event_name:
                 self.withdrawals.append(place)
+            elif entry.type == v.RunCompleted.event_name:
+                self.settled = entry.position
             if entry.event.revised or not entry.event.readable:
                 self.damaged.append(place)
 
@@ -140,10 +180,7 @@ class History:
         return next(later, len(self.entries)) - 1
 
 
-def horizon(backend: Backend) -> int:
-    """The position of the latest erasure, redaction, correction or restriction."""
-    latest = backend.read_all(type=TOMBSTONE, control=True, backwards=True, limit=1, raw=True)
-    return max((event.position for event in latest), default=0)
+HISTORIES = Cache(History)
 
 
 def find_event(backend: Backend, reference: Reference) -> Event:
@@ -158,27 +195,29 @@ def history(backend: Backend, run: Reference) -> History:
     Raises:
         NotFoundError: There is no such run.
     """
-    seen = horizon(backend)
-    events = list(backend.read(run, raw=True)) if isinstance(run, str) else []
+
+    def read(backend: Backend, stream: str) -> History:
+        past = History(stream, horizon(backend))
+        past.catch_up(backend)
+        return past
+
+    return _found(backend, run, read)
+
+
+@contextmanager
+def borrowed(backend: Backend, run: Reference) -> Iterator[History]:
+    """`history`, for the length of a block. What an earlier one has read is not read again."""
+    past = _found(backend, run, HISTORIES.take)
+    try:
+        yield past
+    finally:
+        HISTORIES.keep(backend, past)
+
+
+def _found(backend: Backend, run: Reference, read: Callable[[Backend, str], History]) -> History:
+    if isinstance(run, str) and (past := read(backend, run)).own:
+        return past
     with suppress(NotFoundError):
-        if not events and not (event := find_event(backend, run)).type.startswith("$"):
-            events = list(backend.read(event.stream, raw=True))
-    if not events:
-        raise NotFoundError("there is no such run")
-    return assemble(backend, events, seen)
-
-
-def assemble(backend: Backend, events: list[Event], seen: int) -> History:
-    lineage = [events]
-    while (first := Entry(lineage[-1][0])).is_a(v.RunStarted) and (parent := first.known("parent")):
-        start = backend.event(parent)
-        if start.position >= first.position:
-            break
-        lineage.append(list(backend.read(start.stream, raw=True)))
-    built = None
-    for own in reversed(lineage):
-        built = History(own[0].stream, seen, built)
-        for event in own:
-            built.add(event)
-    assert built is not None
-    return built
+        if not (event := find_event(backend, run)).type.startswith("$") and (past := read(backend, event.stream)).own:
+            return past
+    raise NotFoundError("there is no such run")

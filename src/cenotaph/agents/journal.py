@@ -1,6 +1,5 @@
 """The writing side of a run: what is recorded already, whose data the program has seen, and appending."""
 
-from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from time import monotonic
@@ -9,30 +8,21 @@ from uuid import UUID
 
 from cenotaph.agents import vocabulary as v
 from cenotaph.agents.backend import Backend
+from cenotaph.agents.cache import horizon
 from cenotaph.agents.conversation import View
-from cenotaph.agents.entries import Entry
+from cenotaph.agents.entries import CallKey, Entry, shown
 from cenotaph.agents.errors import ChangedError, RunTakenError, UnreadableError
-from cenotaph.agents.histories import History, assemble, horizon
-from cenotaph.errors import InputError, StaleStreamError
+from cenotaph.agents.histories import HISTORIES, History
+from cenotaph.agents.replaying import Unreplayed
+from cenotaph.errors import InputError, StaleSourceError, StaleStreamError, SubjectErasedError
 from cenotaph.log import names, payload
 from cenotaph.log.drafts import owner
-from cenotaph.log.events import DEFAULT_PURPOSE, Erased, NewEvent, Unreadable
+from cenotaph.log.events import DEFAULT_PURPOSE, Erased, NewEvent
 from cenotaph.log.reader import LEASE_SECONDS
 from cenotaph.privacy.masking import MASK
 
 Subject = str | Sequence[str] | None
 
-# What a program's call is known by when it runs again. Among calls that are alike in this, their inputs decide.
-_KNOWN_BY = {
-    v.StepStarted.event_name: ("step", "name"),
-    v.ToolCalled.event_name: ("tool", "name"),
-    v.ModelCalled.event_name: ("model", "agent"),
-    v.SummarySkipped.event_name: ("model", "agent"),
-    v.Message.event_name: ("message", "agent"),
-    v.Remembered.event_name: ("memory", "key"),
-    v.Recalled.event_name: ("recall", ""),
-}
-_UNKNOWN = object()
 _MARKERS = (v.RunPaused, v.RunFailed)
 
 
@@ -75,29 +65,27 @@ class Journal:
         self.setups: dict[object, tuple[dict[str, Any], int]] = {}
         """Each agent's latest setup, and the model call that holds it."""
         self._borrowed: dict[int, Entry] = {}
-        self._recorded: defaultdict[tuple[str | None, str], dict[object, deque[int]]] = defaultdict(dict)
         self._stopped: Exception | None = None
-        self._load(horizon(backend))
         self._lease = monotonic() + LEASE_SECONDS
-        self.version = len(self.history.own)
-        self.settled = max((each.position for each in self.history.entries if each.is_a(v.RunCompleted)), default=0)
-        """Where the run was last completed."""
+        self.history = HISTORIES.take(backend, name)
+        self.version = self.history.version
         self.last = self.history.own[-1].type if self.history.own else None
         """The type of the latest event in the stream."""
-        self.expect(self.history.entries)
+        self.unreplayed = Unreplayed(self.history, conversation=conversation)
         self.subjects: set[str] = set()
         self.purpose = DEFAULT_PURPOSE
         self.correlation: UUID | str | None = None
 
-    def _load(self, seen: int) -> None:
-        events = list(self.backend.read(self.name, raw=True))
-        self.history = assemble(self.backend, events, seen) if events else History(self.name, seen)
+    def hand_back(self) -> None:
+        """Leave the history for the next turn. Whatever would add to it begins with `refresh`, and stops there."""
+        self._stopped = self._stopped or InputError("the run is closed: open it again for the next turn")
+        HISTORIES.keep(self.backend, self.history)
 
     # Reading
 
     def catch_up(self) -> History:
         """The history, with what this journal has appended."""
-        if (known := len(self.history.own)) < self.version:
+        if (known := self.history.version) < self.version:
             for event in self.backend.read(self.name, known, before=self.version + 1, raw=True):
                 self.history.add(event)
         return self.history
@@ -139,12 +127,12 @@ class Journal:
             raise self._stopped
         if not now and monotonic() < self._lease:
             return
-        lease, latest = monotonic() + LEASE_SECONDS, horizon(self.backend)
-        if latest != self.history.horizon:
+        lease = monotonic() + LEASE_SECONDS
+        if horizon(self.backend) != self.history.horizon:
             before = self._borrowed | {each.position: each for each in self.history.entries}
+            past = HISTORIES.take(self.backend, self.name)
             borrowed = {at: Entry(self.backend.event(at)) for at in self._borrowed if at in self.taken}
-            self._load(latest)
-            self._borrowed = borrowed
+            self.history, self._borrowed = past, borrowed
             for entry in (*(self.history.entries[place] for place in self.history.damaged), *borrowed.values()):
                 old = before.get(entry.position)
                 if entry.position in self.taken and (old is None or old.event.data != entry.event.data):
@@ -155,23 +143,6 @@ class Journal:
 
     # Replaying
 
-    def expect(self, entries: Iterable[Entry]) -> None:
-        """Offer these for replay. A model call that got no answer is simply made again."""
-        for entry in entries:
-            if entry.type not in _KNOWN_BY:
-                continue
-            if entry.is_a(v.ModelCalled) and entry.ref and self.history.activities[entry.ref].status != "done":
-                continue
-            forgotten = any(isinstance(each, Erased) for each in entry.event.subjects)
-            if self.conversation and forgotten and entry.position < self.settled:
-                continue
-            kind, field = _KNOWN_BY[entry.type]
-            name = entry[field]
-            obscured = isinstance(name, Unreadable) or (entry.event.revised and MASK in str(name))
-            self._recorded[entry.within, kind].setdefault(_UNKNOWN if obscured else repr(name), deque()).append(
-                entry.position
-            )
-
     def replay(self, scope: Scope, model: v.RunEvent, same: Callable[[Entry], bool]) -> Entry | None:
         """The record of this call, or None if it is a new one.
 
@@ -180,22 +151,14 @@ class Journal:
             UnreadableError: It may be recorded, where that cannot be read.
         """
         self.refresh()
-        kind, field = _KNOWN_BY[model.event_name]
-        recorded = self._recorded.get((scope.ref, kind), {})
-        waiting = recorded.get(repr(getattr(model, field, None)), deque())
+        waiting = self.unreplayed.of(key := CallKey.of(scope.ref, model))
         for position in waiting:
             if same(entry := self.entry(position).require()):
                 waiting.remove(position)
                 return self.replayed(scope, entry)
-        for position in waiting or recorded.get(_UNKNOWN) or ():
+        for position in waiting or self.unreplayed.of(key._replace(name=None)):
             raise self.changed(position, "had other inputs than the program now gives")
         return None
-
-    def unreplayed(self, scope: Scope, kind: str, agent: str | None) -> int | None:
-        """The first message or model call in a scope that this agent's may bear on, and that is yet to be replayed."""
-        recorded = self._recorded.get((scope.ref, kind), {})
-        shared = (each for name, each in recorded.items() if agent is None or name in (repr(None), repr(agent)))
-        return min((each[0] for each in shared if each), default=None)
 
     def changed(self, position: int, how: str) -> ChangedError:
         advice = "give each turn a step with a name of its own" if self.conversation else "resume from that step"
@@ -210,53 +173,81 @@ class Journal:
     # Writing
 
     def record(
-        self,
-        scope: Scope,
-        model: v.RunEvent,
-        *,
-        people: set[str] | None = None,
-        claim: UUID | None = None,
-        regardless: bool = False,
+        self, scope: Scope, model: v.RunEvent, *, people: set[str] | None = None, claim: UUID | None = None
     ) -> int:
-        """Append an event, and return its position. It is about `people`, or everyone seen so far.
+        """Append an event, if all that the program was given still reads as it did, and return its position.
 
-        `claim` is an id that only one writer can record. `regardless` is for an effect's outcome, which must be
-        recorded whatever has happened meanwhile.
+        It is about `people`, or everyone seen so far. `claim` is an id that only one writer can record.
         """
-        if not regardless:
-            self.refresh()
-        if self.last == v.RunCompleted.event_name and not (self.conversation or regardless):
+        if self._stopped:
+            raise self._stopped
+        if self.last == v.RunCompleted.event_name and not self.conversation:
             raise ChangedError("the run is completed, and the program now does more: resume it, or start a new run")
         self.people |= people or set()
+        event = self._event(scope, model, self.people if people is None else people, claim)
+        while True:
+            seen = self.history.horizon
+            try:
+                return self._note(scope, event, self._append([event], seen, claimed=claim is not None))
+            except (StaleSourceError, SubjectErasedError):
+                self.refresh(now=True)
+                if self.history.horizon == seen:
+                    raise
+
+    def report(self, scope: Scope, call: int, outcome: v.ToolReturned) -> int:
+        """Record how the call at a position ended, whatever has happened meanwhile.
+
+        A result may quote the arguments. So if those were erased or revised, only the status is kept.
+        """
+        seen = 0 if self._stopped else self.history.horizon
+        event, cut = self._event(scope, outcome, self.people), None
+        while True:
+            try:
+                position = self._note(scope, event, self._append([event], seen, regardless=True))
+            except (StaleSourceError, SubjectErasedError) as error:
+                if cut and isinstance(error, SubjectErasedError):
+                    raise
+                seen, called = horizon(self.backend), self.backend.event(call)
+                if called.erased or isinstance(error, SubjectErasedError):
+                    cut = shown(Erased())
+                elif called.revised:
+                    cut = MASK
+                if cut:
+                    about = self.people if cut == MASK else set()
+                    event = self._event(scope, outcome.model_copy(update={"result": cut}), about)
+                continue
+            if cut:
+                self.refresh(now=True)
+            return position
+
+    def confirm(self) -> None:
+        """Raises: RunTakenError: Another process has continued the run."""
+        self._append([], None)
+
+    def _event(self, scope: Scope, model: v.RunEvent, people: set[str], claim: UUID | None = None) -> NewEvent:
         own = claim or new_ref()
         self.correlation = self.correlation or own
-        event = NewEvent.of(
+        return NewEvent.of(
             model.model_copy(update={"within": UUID(scope.ref)}) if scope.ref else model,
-            subject=sorted(self.people if people is None else people) or None,
+            subject=sorted(people) or None,
             purpose=self.purpose,
             actor=self.actor,
             id=own,
             correlation_id=self.correlation,
             causation_id=scope.cause,
         )
-        position = self._append([event], claimed=claim is not None, regardless=regardless)
-        scope.cause, self.last = own, event.type
+
+    def _note(self, scope: Scope, event: NewEvent, position: int) -> int:
+        scope.cause, self.last = UUID(str(event.id)), event.type
         self.taken.add(position)
         return position
 
-    def conclude(self, scope: Scope, derived: v.RunEvent) -> None:
-        """Record what a model or a step made of its sources, if they all still read as they did."""
-        self.refresh(now=True)
-        self.record(scope, derived)
-
-    def confirm(self) -> None:
-        """Raises: RunTakenError: Another process has continued the run."""
-        self._append([], claimed=False, regardless=False)
-
-    def _append(self, events: list[NewEvent], *, claimed: bool, regardless: bool) -> int:
+    def _append(
+        self, events: list[NewEvent], seen: int | None, *, claimed: bool = False, regardless: bool = False
+    ) -> int:
         while True:
             try:
-                appended = self.backend.append(self.name, events, expected_version=self.version)
+                appended = self.backend.append(self.name, events, expected_version=self.version, derived_at=seen)
             except StaleStreamError:
                 # Another process that only looked in, and found the run busy, has not taken it over.
                 others = [Entry(each) for each in self.backend.read(self.name, self.version, raw=True)]
@@ -264,7 +255,7 @@ class Journal:
                     self.version += len(others)
                     continue
                 if regardless:
-                    self.backend.append(self.name, events)
+                    self.backend.append(self.name, events, derived_at=seen)
                 break
             if claimed and not appended.added:
                 break

@@ -94,12 +94,12 @@ class AsyncRun:
         except Exception as error:
             own.cause = inner.cause
             with suppress(CenotaphError):
-                await log(journal.conclude, own, v.StepFailed(ref=ref, error=described(error)))
+                await log(journal.record, own, v.StepFailed(ref=ref, error=described(error)))
             raise
         finally:
             current.reset(reset)
         own.cause = inner.cause
-        await log(journal.conclude, own, v.StepCompleted(ref=ref, result=result))
+        await log(journal.record, own, v.StepCompleted(ref=ref, result=result))
         outer.cause = own.cause
         return result
 
@@ -134,7 +134,7 @@ class AsyncRun:
             return {"role": "assistant", **plain(asked["message"])}
         message, usage = await self._consult(scope, client, asked)
         answered = v.ModelAnswered(ref=asked.ref, agent=agent, message=message, usage=usage)
-        await self._driver.log(scope.journal.conclude, scope, answered)
+        await self._driver.log(scope.journal.record, scope, answered)
         return {"role": "assistant", **message}
 
     async def _consult(self, scope: Scope, client: Function, asked: Question) -> tuple[Chat, Any]:
@@ -143,7 +143,7 @@ class AsyncRun:
         except Exception as error:
             with suppress(CenotaphError):
                 await self._driver.log(
-                    scope.journal.conclude, scope, v.ModelFailed(ref=asked.ref, error=described(error))
+                    scope.journal.record, scope, v.ModelFailed(ref=asked.ref, error=described(error))
                 )
             raise
         return message, usage
@@ -198,17 +198,18 @@ class AsyncRun:
             arguments, mistake = shown(arguments), str(error)
         own, called = copy(scope), v.ToolCalled(ref=new_ref(), name=name, arguments=arguments, **asker)
         in_order = driver.strand() is self._strand
-        called, state = await driver.log(session.begin_call, own, called, people, in_order=in_order)
-        if not isinstance(state, Outcome):
-            if tool is None or mistake:
-                if state and state.is_a(v.ToolStarted):
-                    raise InDoubtError(state.position)
-                refused = v.ToolReturned(ref=called.ref, status="failed", result=mistake)
-                state = Outcome(await driver.log(own.journal.record, own, refused), "failed", mistake, None)
-            else:
-                state = await Calling(own, driver, session.family, tool, called).finish(state, self._wait)
+        begun = await driver.log(session.begin_call, own, called, people, in_order=in_order)
+        if begun.last and begun.last.is_a(v.ToolReturned):
+            outcome = Outcome.of(begun.last)
+        elif tool and not mistake:
+            outcome = await Calling(own, driver, session.family, tool, begun).finish(self._wait)
+        elif begun.last and begun.last.is_a(v.ToolStarted):
+            raise InDoubtError(begun.last.position)
+        else:
+            refused = v.ToolReturned(ref=begun.called.ref, status="failed", result=mistake)
+            outcome = Outcome(await driver.log(own.journal.record, own, refused), "failed", mistake, None)
         scope.cause = own.cause
-        return state
+        return outcome
 
     async def summarize(
         self,
@@ -232,7 +233,7 @@ class AsyncRun:
         message, usage = await self._consult(scope, client, asked)
         text, through = message["content"], asked.context.citation.last or 0
         summary = v.Summarized(ref=asked.ref, agent=agent, text=text, through=through, usage=usage, seen=asked.seen)
-        await self._driver.log(scope.journal.conclude, scope, summary)
+        await self._driver.log(scope.journal.record, scope, summary)
         return text
 
     async def remember(

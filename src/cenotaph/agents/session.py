@@ -8,8 +8,8 @@ from uuid import UUID
 
 from cenotaph.agents import vocabulary as v
 from cenotaph.agents.backend import Backend
-from cenotaph.agents.calling import HALTS, Outcome, described
-from cenotaph.agents.entries import Entry
+from cenotaph.agents.calling import HALTS, Begun, described
+from cenotaph.agents.entries import CallKey, Entry
 from cenotaph.agents.errors import ChangedError, InDoubtError
 from cenotaph.agents.family import Family
 from cenotaph.agents.forks import correlation_of, purpose_of, require_run, reusable
@@ -17,7 +17,7 @@ from cenotaph.agents.histories import Activity
 from cenotaph.agents.journal import Journal, Scope, Subject, alike, new_ref, people_of, plain
 from cenotaph.errors import ApprovalPendingError, CenotaphError, InputError, NotFoundError
 from cenotaph.log import names
-from cenotaph.log.events import DEFAULT_PURPOSE
+from cenotaph.log.events import DEFAULT_PURPOSE, Erased
 
 
 class Opening(TypedDict, total=False):
@@ -43,10 +43,12 @@ class Session:
         self.input = self._reopen(given) if past.own else self._create(given)
         self._steps: dict[str, UUID] = {}
         self._effects: defaultdict[str, list[Activity]] = defaultdict(list)
-        for each in past.activities.values():
-            if any(e.is_a(v.ToolStarted) for e in each.later) and each.last.position > journal.settled:
+        unsettled = {each.ref: None for each in past.entries[past.index.get(past.settled, 0) :]}
+        for each in (past.activities[ref] for ref in unsettled if ref in past.activities):
+            if any(e.is_a(v.ToolStarted) for e in each.later):
                 self._effects[repr(each.name)].append(each)
-        self._doubtful = [each for each in past.activities.values() if each.status == "started"]
+        # A call that is erased can be neither settled nor made again.
+        self._doubtful = [each for each in past.doubtful.values() if not isinstance(each.start.gap, Erased)]
         self._reusable: defaultdict[tuple[str | None, str], deque[Activity]] = defaultdict(deque)
         if past.parent and (resumed := past.own[0].known("from_step")) in past.parent.activities:
             for each in reusable(past.parent, resumed).values():
@@ -77,8 +79,8 @@ class Session:
         }.items():
             if not same:
                 raise ChangedError(f"the run was started with another {what}: give the new run a name of its own")
-        if journal.conversation and journal.settled:
-            self.scope.cause = journal.entry(journal.settled).event.id
+        if journal.conversation and journal.history.settled:
+            self.scope.cause = journal.entry(journal.history.settled).event.id
         return plain(root["input"])
 
     def close(self, error: BaseException | None, result: Any) -> None:
@@ -90,6 +92,8 @@ class Session:
                 raise doubt
             if journal.last != v.RunCompleted.event_name:
                 journal.record(self.scope, v.RunCompleted(result=plain(result)))
+            if journal.conversation:
+                journal.hand_back()
             return
         ending: v.RunEvent
         if isinstance(error, ApprovalPendingError):
@@ -140,18 +144,17 @@ class Session:
             start = journal.entry(step.start.position).require()
             if start.ref == begun.ref if begun else alike([start["input"], start["needs"]], [started.input, needs]):
                 waiting.remove(step)
-                known = len(journal.catch_up().entries)
+                known = start.position in journal.catch_up().index
                 journal.record(scope, v.StepReused(ref=UUID(start.ref)))
-                journal.expect(each for each in journal.catch_up().entries[known:] if each.position == start.position)
+                journal.catch_up()
+                if not known:
+                    journal.unreplayed.of(CallKey.of(scope.ref, started)).append(start.position)
                 return True
         return False
 
     # Tool calls
 
-    def begin_call(
-        self, scope: Scope, called: v.ToolCalled, people: set[str], *, in_order: bool
-    ) -> tuple[v.ToolCalled, Entry | Outcome | None]:
-        """The call as it is recorded, and its outcome, or else its latest event if an earlier process began it."""
+    def begin_call(self, scope: Scope, called: v.ToolCalled, people: set[str], *, in_order: bool) -> Begun:
         journal = self.journal
 
         def same(entry: Entry) -> bool:
@@ -159,13 +162,10 @@ class Session:
 
         if (found := journal.replay(scope, called, same)) is None:
             self._require_no_repeat(called, in_order=in_order)
-            journal.record(scope, called, people=journal.people | people)
-            return called, None
+            return Begun(called, journal.record(scope, called, people=journal.people | people), None)
         call = journal.history.activities[found.ref or ""]
         last = journal.replayed(scope, next((each for each in call.later if each.is_a(v.ToolReturned)), call.last))
-        return called.model_copy(update={"ref": UUID(found.ref)}), Outcome.of(last) if last.is_a(
-            v.ToolReturned
-        ) else last
+        return Begun(called.model_copy(update={"ref": UUID(found.ref)}), found.position, last)
 
     def _require_no_repeat(self, called: v.ToolCalled, *, in_order: bool) -> None:
         """A step that was renamed or moved does not find its record, and would make its calls a second time."""

@@ -3,12 +3,13 @@
 import asyncio
 import inspect
 import threading
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
 from copy import deepcopy
 from functools import wraps
 from typing import Any, ParamSpec, TypeVar, cast
 
-from cenotaph.errors import InputError
+from cenotaph.errors import ApprovalPendingError, InputError
 from cenotaph.governance.tasks import Task, running
 from cenotaph.log import payload
 
@@ -31,19 +32,37 @@ def gated(
     @wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:
         bound, arguments = _bind(signature, args, kwargs)
-        with begin(arguments) as task, running(task):
+        with _before(call):
+            task = begin(arguments)
+        with task, running(task):
             task.result = result = _done(function(*bound.args, **bound.kwargs))
         return result
 
     @wraps(function)
     async def call_async(*args: Any, **kwargs: Any) -> Any:
         bound, arguments = _bind(signature, args, kwargs)
-        async with await begin_async(arguments) as task:
+        with _before(call_async):
+            task = await begin_async(arguments)
+        async with task:
             with running(task):
                 task.result = result = _done(await cast(Any, function)(*bound.args, **bound.kwargs))
         return result
 
     return cast(Callable[P, R], call_async if inspect.iscoroutinefunction(function) else call)
+
+
+@contextmanager
+def _before(function: object) -> Iterator[None]:
+    try:
+        yield
+    except ApprovalPendingError as error:
+        error.before = id(function)
+        raise
+
+
+def held_back(error: ApprovalPendingError, function: object) -> bool:
+    """Whether the error is from this gated function's own gate, so that none of the function has run."""
+    return error.before == id(getattr(function, "__func__", function))
 
 
 def _bind(

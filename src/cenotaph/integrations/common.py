@@ -1,28 +1,60 @@
 """What the integrations share."""
 
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+import threading
+from abc import ABC, abstractmethod
 from uuid import UUID, uuid4
 
-from cenotaph.agents import Backend
-from cenotaph.errors import StaleStreamError
+from cenotaph.agents import Backend, ChangedError, Entry, UnreadableError
 from cenotaph.log import names
-from cenotaph.log.events import Appended, Event, NewEvent
+from cenotaph.log.events import Appended, Event, NewEvent, Unreadable
 
-Subject = str | Sequence[str] | None
-
-Decide = Callable[[Event | None], list[NewEvent]]
-"""The events to append, given the stream's last one."""
+Damage = dict[int, Unreadable | int]
+"""By position: why an event cannot be read, or the hash of what it was revised to."""
 
 
-def append_next(store: Backend, stream: str, decide: Decide) -> Appended | None:
-    """Append right after the event that `decide` saw. Each event without a cause is caused by the one before."""
-    while True:
-        last = next(store.read(stream, backwards=True, limit=1, raw=True), None)
-        version, cause, correlation = (last.version, last.id, last.correlation_id) if last else (0, None, None)
-        correlation = correlation if isinstance(correlation, UUID) else uuid4()
-        for event in (events := decide(last)):
-            event.causation_id, event.correlation_id = event.causation_id or cause, correlation
-            event.id = cause = UUID(bytes=names.new_id())
-        with suppress(StaleStreamError):
-            return store.append(stream, events, expected_version=version) if events else None
+class State(ABC):
+    """What a framework's stream says, for a `Cache` to share between threads."""
+
+    def __init__(self, stream: str, horizon: int) -> None:
+        self.stream, self.horizon = stream, horizon
+        self.version = 0
+        """How much of the stream has been read."""
+        self.loaded = False
+        self.damage: Damage = {}
+        self.lock = threading.RLock()
+
+    @abstractmethod
+    def apply(self, event: Event) -> None: ...
+
+    def catch_up(self, backend: Backend) -> None:
+        with self.lock:
+            for event in backend.read(self.stream, self.version, raw=True):
+                if event.revised or not event.readable:
+                    self.damage[event.position] = Entry(event).gap or hash(repr((event.data, event.metadata)))
+                self.apply(event)
+                self.version = event.version
+            self.loaded = True
+
+    def require_as(self, given: Damage | None) -> None:
+        """Refuse what a framework has made of the stream, if that no longer reads as when it was `given`."""
+        if given is None or given is self.damage:
+            return
+        with self.lock:
+            for position, how in self.damage.items():
+                if given.get(position) == how:
+                    continue
+                if isinstance(how, Unreadable):
+                    raise UnreadableError(position, how)
+                raise ChangedError(f"the event at position {position} was revised meanwhile: run the turn again")
+
+
+def append_after(
+    store: Backend, stream: str, last: Event | None, events: list[NewEvent], derived_at: int | None = None
+) -> Appended:
+    """Append if `last` is still the stream's last event. Each event without a cause is caused by the one before."""
+    version, cause, correlation = (last.version, last.id, last.correlation_id) if last else (0, None, None)
+    correlation = correlation if isinstance(correlation, UUID) else uuid4()
+    for event in events:
+        event.causation_id, event.correlation_id = event.causation_id or cause, correlation
+        event.id = cause = UUID(bytes=names.new_id())
+    return store.append(stream, events, expected_version=version, derived_at=derived_at)

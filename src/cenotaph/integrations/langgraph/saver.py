@@ -2,11 +2,14 @@
 
 import asyncio
 import secrets
+import threading
 from collections import defaultdict
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from itertools import islice
 from typing import Any
 
+from cachetools import LRUCache
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import (
     WRITES_IDX_MAP,
@@ -22,11 +25,15 @@ from langgraph.checkpoint.base import (
 from langgraph.checkpoint.serde.base import SerializerProtocol
 
 from cenotaph.agents import Backend
-from cenotaph.errors import InputError
-from cenotaph.integrations.common import Subject
-from cenotaph.integrations.langgraph.threads import CHECKPOINT, DELETED, PRUNED, WRITES, Saved, Thread, Threads
+from cenotaph.agents.cache import Cache
+from cenotaph.agents.journal import Subject
+from cenotaph.errors import InputError, StaleSourceError
+from cenotaph.integrations.common import Damage
+from cenotaph.integrations.langgraph.threads import CHECKPOINT, DELETED, PRUNED, WRITES, Saved, Thread
 from cenotaph.integrations.langgraph.values import change_of, to_json
 from cenotaph.log.events import DEFAULT_PURPOSE, NewEvent
+
+_RUNS_AT_ONCE = 16_384
 
 
 def _stream(thread_id: object) -> str:
@@ -58,7 +65,9 @@ class CenotaphSaver(BaseCheckpointSaver[int]):
     ) -> None:
         super().__init__(serde=serde)
         self._store, self._subject, self._purpose = store, subject, purpose
-        self._threads = Threads(store)
+        self._threads, self._lock = Cache(Thread), threading.Lock()
+        self._given: LRUCache[int, Damage] = LRUCache(_RUNS_AT_ONCE)
+        """How each thread read when a graph last loaded it, by the hash of its stream's name."""
 
     # Writing
 
@@ -68,16 +77,35 @@ class CenotaphSaver(BaseCheckpointSaver[int]):
             kind, data, subject=subject or None, purpose=self._purpose, source="langgraph", correlation_id=correlation
         )
 
-    def _writable(self, config: RunnableConfig) -> tuple[Thread, Subject]:
-        """The thread, and everyone it is about. State is made from earlier state, so earlier subjects count."""
-        thread = self._threads.known(_stream(_place(config)[0]))
-        thread.require_readable()
+    def _write(self, config: RunnableConfig, kind: str, make: Callable[[Thread], Any], run: object = None) -> None:
+        """Append what is made of a thread, unless the graph holds state that has since been erased or revised."""
+        stream = _stream(_place(config)[0])
+        with self._lock:
+            given = self._given.get(hash(stream))
+        thread = self._threads.last_seen(self._store, stream)
+        while True:
+            if not (thread and thread.loaded) or thread.gap:
+                thread = self._threads.shared(self._store, stream)
+            thread.require_readable()
+            thread.require_as(given)
+            event = self._event(kind, make(thread), self._subjects(config, thread), run)
+            try:
+                version = self._store.append(stream, [event], derived_at=thread.horizon).version
+            except StaleSourceError:
+                thread = None
+                continue
+            if kind == CHECKPOINT:
+                thread.add(version, event.data)
+            return
+
+    def _subjects(self, config: RunnableConfig, thread: Thread) -> Subject:
+        """State is made from earlier state, so earlier subjects count."""
         given = self._subject(config) if callable(self._subject) else self._subject
         named = [] if given is None else given if isinstance(given, list | tuple) else [given]
         subjects = [*thread.subjects, *named]
         if not subjects and self._subject is not None:
             raise InputError("the checkpointer's `subject` names nobody for this new thread: is it in the config?")
-        return thread, subjects
+        return subjects
 
     def put(
         self,
@@ -87,32 +115,33 @@ class CenotaphSaver(BaseCheckpointSaver[int]):
         new_versions: ChannelVersions,
     ) -> RunnableConfig:
         # `new_versions` is not consulted, since it misses a value that a node changed in place.
-        (thread_id, ns), (thread, subjects) = _place(config), self._writable(config)
+        thread_id, ns = _place(config)
         parent, metadata = get_checkpoint_id(config), get_checkpoint_metadata(config, metadata)
-        base = thread.find(ns, parent)
-        before = base.channels if base else {}
-        data = {
-            "key": secrets.token_hex(8),
-            "base": base.key if base else None,
-            "thread": str(thread_id),
-            "ns": ns,
-            "id": checkpoint["id"],
-            "parent": parent,
-            "checkpoint": to_json(self.serde.dumps_typed({**checkpoint, "channel_values": {}})),
-            "metadata": to_json(self.serde.dumps_typed(metadata)),
-            "channels": [
-                [name, change_of(before.get(name), value, self.serde)]
-                for name, value in checkpoint["channel_values"].items()
-            ],
-        }
-        event = self._event(CHECKPOINT, data, subjects, metadata.get("run_id"))
-        thread.add(self._store.append(thread.stream, [event]).version, data)
+
+        def changes(thread: Thread) -> dict[str, Any]:
+            base = thread.find(ns, parent)
+            before = base.channels if base else {}
+            return {
+                "key": secrets.token_hex(8),
+                "base": base.key if base else None,
+                "thread": str(thread_id),
+                "ns": ns,
+                "id": checkpoint["id"],
+                "parent": parent,
+                "checkpoint": to_json(self.serde.dumps_typed({**checkpoint, "channel_values": {}})),
+                "metadata": to_json(self.serde.dumps_typed(metadata)),
+                "channels": [
+                    [name, change_of(before.get(name), value, self.serde)]
+                    for name, value in checkpoint["channel_values"].items()
+                ],
+            }
+
+        self._write(config, CHECKPOINT, changes, metadata.get("run_id"))
         return _config(thread_id, ns, checkpoint["id"])
 
     def put_writes(
         self, config: RunnableConfig, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str = ""
     ) -> None:
-        thread, subjects = self._writable(config)
         data = {
             "ns": _place(config)[1],
             "id": get_checkpoint_id(config),
@@ -123,18 +152,24 @@ class CenotaphSaver(BaseCheckpointSaver[int]):
                 for index, (channel, value) in enumerate(writes)
             ],
         }
-        self._store.append(thread.stream, [self._event(WRITES, data, subjects)])
+        self._write(config, WRITES, lambda _: data)
 
     # Reading
 
+    def _current(self, thread_id: object) -> Thread:
+        return self._threads.shared(self._store, _stream(thread_id))
+
     def _read(self, thread_id: object) -> Thread:
-        thread = self._threads.current(_stream(thread_id))
+        thread = self._current(thread_id)
         thread.require_readable()
         return thread
 
     def get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
         thread_id, ns = _place(config)
         thread = self._read(thread_id)
+        if not ns:
+            with self._lock:
+                self._given[hash(thread.stream)] = thread.damage
         for saved in thread.checkpoints(ns, get_checkpoint_id(config)):
             values = {name: channel.load(self.serde) for name, channel in saved.channels.items()}
             return CheckpointTuple(
@@ -172,7 +207,7 @@ class CenotaphSaver(BaseCheckpointSaver[int]):
         else:
             events = self._store.read_all(type=CHECKPOINT, raw=True)
             ids = {event.data["thread"] for event in events if event.readable}
-            threads = ((thread_id, self._threads.current(_stream(thread_id))) for thread_id in ids)
+            threads = ((thread_id, self._current(thread_id)) for thread_id in ids)
         for thread_id, thread in threads:
             if not thread.gap:
                 for saved in thread.checkpoints(scope.get("checkpoint_ns"), scope.get("checkpoint_id")):
@@ -206,7 +241,9 @@ class CenotaphSaver(BaseCheckpointSaver[int]):
         """Start the thread afresh, also when it is erased."""
         if self._store.version(stream := _stream(thread_id)):
             self._store.append(stream, [self._event(DELETED, {})])
-            self._threads.drop(stream)
+            damage = self._current(thread_id).damage
+            with self._lock:
+                self._given[hash(stream)] = damage
 
     def _prune(self, versions: Mapping[str, Sequence[int]]) -> None:
         markers = {stream: [self._event(PRUNED, {"versions": each})] for stream, each in versions.items() if each}
@@ -226,14 +263,22 @@ class CenotaphSaver(BaseCheckpointSaver[int]):
         for thread_id in thread_ids:
             if strategy == "delete":
                 self.delete_thread(thread_id)
-            elif not (thread := self._threads.current(_stream(thread_id))).gap:
+            elif not (thread := self._current(thread_id)).gap:
                 checkpoints = thread.checkpoints()
                 latest = {saved.ns: saved for saved in reversed(checkpoints)}
                 self._prune({thread.stream: [each.version for each in checkpoints if each is not latest[each.ns]]})
 
     def copy_thread(self, source_thread_id: str, target_thread_id: str) -> None:
         """The copy is sealed under the same people, and goes with them."""
-        source = self._read(source_thread_id)
+        while True:
+            source = self._read(source_thread_id)
+            copies = self._copies(source, target_thread_id)
+            with suppress(StaleSourceError):
+                self._store.append(_stream(target_thread_id), copies, derived_at=source.horizon)
+                self._current(target_thread_id)
+                return
+
+    def _copies(self, source: Thread, target_thread_id: str) -> Sequence[NewEvent]:
         needed, shown = source.needed(), {saved.key for saved in source.checkpoints()}
         copies = []
         for event in self._store.read(source.stream, before=source.version + 1, raw=True):
@@ -243,9 +288,7 @@ class CenotaphSaver(BaseCheckpointSaver[int]):
             elif event.type != WRITES or event.version < source.deleted_at:
                 continue
             copies.append(self._event(event.type, data, [*source.subjects], event.correlation_id))
-        self._read(source_thread_id)  # An erasure meanwhile would have left holes in the copy.
-        if copies:
-            self._store.append(_stream(target_thread_id), copies)
+        return copies
 
     # The same, for asyncio
 

@@ -1,22 +1,18 @@
-"""What a thread's stream says, kept in memory between calls and checked against the log."""
+"""What a thread's stream says."""
 
-import threading
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from cachetools import LRUCache
 from langgraph.checkpoint.base import writes_sort_key
 
-from cenotaph.agents import Backend, Entry, UnreadableError
-from cenotaph.agents.histories import horizon
+from cenotaph.agents import UnreadableError
+from cenotaph.integrations.common import State
 from cenotaph.integrations.langgraph.values import Channel, Item
 from cenotaph.log.events import Erased, Event, Unreadable
 
 CHECKPOINT, WRITES, PRUNED, DELETED = (f"langgraph.{name}" for name in ("Checkpoint", "Writes", "Pruned", "Deleted"))
-
-_CACHED_THREADS = 256
 
 Gap = tuple[int, Unreadable]
 """An event's position, and why it cannot be read."""
@@ -37,13 +33,9 @@ class Saved:
     pruned: bool
 
 
-class Thread:
-    def __init__(self, backend: Backend, stream: str) -> None:
-        self.stream, self._backend = stream, backend
-        self.version = 0
-        """How much of the stream has been read."""
-        self.loaded = False
-        self._lock = threading.RLock()
+class Thread(State):
+    def __init__(self, stream: str, horizon: int) -> None:
+        super().__init__(stream, horizon)
         self._by_key: dict[str, Saved] = {}
         self._last_gap: Gap | None = None
         self._start_afresh(0)
@@ -57,21 +49,14 @@ class Thread:
         self._by_version: dict[int, Saved] = {}
         self._writes: defaultdict[tuple[str, str], dict[tuple[str, int], tuple[str, str, Item]]] = defaultdict(dict)
 
-    def catch_up(self) -> None:
-        with self._lock:
-            for event in self._backend.read(self.stream, self.version, raw=True):
-                self._apply(event)
-                self.version = event.version
-            self.loaded = True
-
     def require_readable(self) -> None:
         if self.gap:
             raise UnreadableError(*self.gap)
 
-    def _apply(self, event: Event) -> None:
+    def apply(self, event: Event) -> None:
         if event.type == DELETED:
             self._start_afresh(event.version)
-        elif not event.readable and (why := Entry(event).gap):
+        elif isinstance(why := self.damage.get(event.position), Unreadable):
             self._last_gap = event.position, why
             self.gap = self.gap or self._last_gap
         elif event.type == PRUNED:
@@ -89,7 +74,7 @@ class Thread:
 
         Its writer does so at once, for the next one to build on. The stream's order has the last word.
         """
-        with self._lock:
+        with self.lock:
             base = self._by_key.get(data["base"])
             if version <= self.version or (data["base"] and base is None):
                 return False
@@ -119,7 +104,7 @@ class Thread:
 
     def find(self, ns: str, checkpoint_id: str | None) -> Saved | None:
         """With this id, even if it was pruned."""
-        with self._lock:
+        with self.lock:
             return self._checkpoints[ns].get(checkpoint_id or "")
 
     def ancestors(self, saved: Saved) -> Iterator[Saved]:
@@ -130,7 +115,7 @@ class Thread:
 
     def checkpoints(self, ns: str | None = None, checkpoint_id: str | None = None) -> list[Saved]:
         """Those that were not pruned, newest first."""
-        with self._lock:
+        with self.lock:
             spaces = self._checkpoints.values() if ns is None else [self._checkpoints[ns]]
             if checkpoint_id:
                 found = [space[checkpoint_id] for space in spaces if checkpoint_id in space]
@@ -141,7 +126,7 @@ class Thread:
     def needed(self) -> set[str]:
         """The keys of the checkpoints since the last deletion, and of those that they are changes to."""
         keys: set[str] = set()
-        with self._lock:
+        with self.lock:
             at: Saved | None
             for at in self._by_version.values():
                 while at and at.key not in keys:
@@ -151,42 +136,7 @@ class Thread:
 
     def writes(self, saved: Saved) -> list[tuple[str, str, Item]]:
         """Task, channel and value, in the order in which LangGraph applies them."""
-        with self._lock:
+        with self.lock:
             writes = self._writes.get((saved.ns, saved.id), {})
             order = sorted(writes, key=lambda key: writes_sort_key(writes[key][0], *key))
             return [(key[0], *writes[key][1:]) for key in order]
-
-
-class Threads:
-    """The threads used last. Any tombstone empties it, whoever wrote it and whatever it removes."""
-
-    def __init__(self, backend: Backend) -> None:
-        self._backend = backend
-        self._lock = threading.Lock()
-        self._cache: LRUCache[str, Thread] = LRUCache(_CACHED_THREADS)
-        self._tombstone = 0
-
-    def _entry(self, stream: str) -> Thread:
-        # It is in the cache before it is read, so that a tombstone that comes meanwhile takes it out.
-        with self._lock:
-            return self._cache.get(stream) or self._cache.setdefault(stream, Thread(self._backend, stream))
-
-    def drop(self, stream: str) -> None:
-        with self._lock:
-            self._cache.pop(stream, None)
-
-    def known(self, stream: str) -> Thread:
-        """The thread as this process last saw it. That will do for writing, which the log checks."""
-        thread = self._entry(stream)
-        return thread if thread.loaded and not thread.gap else self.current(stream)
-
-    def current(self, stream: str) -> Thread:
-        """The thread as the log has it now."""
-        tombstone = horizon(self._backend)
-        with self._lock:
-            if tombstone > self._tombstone:
-                self._tombstone = tombstone
-                self._cache.clear()
-        thread = self._entry(stream)
-        thread.catch_up()
-        return thread

@@ -5,14 +5,14 @@ from typing import Any
 from uuid import UUID
 
 from cenotaph.agents import Backend, vocabulary
+from cenotaph.agents.cache import UPSETS
 from cenotaph.errors import InputError, NotFoundError
 from cenotaph.governance.evidence import Proposal
 from cenotaph.log import names
 from cenotaph.log.events import Erased, Event
-from cenotaph.log.feed import TOMBSTONE
 
 # These change how the rest is read, and hold only numbers.
-_MARKERS = (TOMBSTONE, vocabulary.Withdrawn.event_name)
+_MARKERS = (*UPSETS, vocabulary.Withdrawn.event_name)
 
 
 class Scope:

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Callable
 from contextlib import suppress
+from copy import copy
 from functools import wraps
 from itertools import islice
 from typing import Annotated, Any, Literal, cast
@@ -14,13 +15,13 @@ from pydantic import Field
 
 from cenotaph import agents
 from cenotaph.agents import Backend
-from cenotaph.errors import AccessDeniedError, CenotaphError, InputError, NotFoundError
+from cenotaph.errors import AccessDeniedError, CenotaphError, InputError, NotFoundError, StaleStreamError
 from cenotaph.governance.evidence import Proposal
 from cenotaph.governance.intents import Intent
-from cenotaph.integrations.common import append_next
+from cenotaph.integrations.common import append_after
 from cenotaph.integrations.mcp.scope import Scope
 from cenotaph.log import names
-from cenotaph.log.events import DEFAULT_PURPOSE, Event, NewEvent
+from cenotaph.log.events import DEFAULT_PURPOSE, Appended, NewEvent
 
 OWN = "mcp/"
 """An agent writes only under this prefix, so it cannot put words into an application's streams."""
@@ -81,14 +82,16 @@ class Tools:
             causation_id=None if cause is None else self._scope.event(cause).id,
         )
 
-        def own(last: Event | None) -> list[NewEvent]:
+        appended = self._append(stream, event)
+        return {"stream": stream, "position": appended.position, "version": appended.version}
+
+    def _append(self, stream: str, event: NewEvent) -> Appended:
+        while True:
+            last = next(self._store.read(stream, backwards=True, limit=1, raw=True), None)
             if last and not self._scope.owns(last):
                 raise AccessDeniedError("that stream is not yours: choose another name")
-            return [event]
-
-        appended = append_next(self._store, stream, own)
-        assert appended is not None
-        return {"stream": stream, "position": appended.position, "version": appended.version}
+            with suppress(StaleStreamError):
+                return append_after(self._store, stream, last, [copy(event)])
 
     def read(
         self,

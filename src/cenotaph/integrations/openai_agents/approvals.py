@@ -5,61 +5,21 @@ import json
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from copy import deepcopy
-from typing import Any, Self
+from typing import Any
 from uuid import UUID
 
-from agents import Agent, RunHooks, Runner, RunResult, RunState, ToolApprovalItem, TResponseInputItem
-from agents.tool import default_tool_error_function
+from agents import Agent, Runner, RunResult, RunState, ToolApprovalItem, TResponseInputItem
 
 from cenotaph.agents.backend import Redeemed
 from cenotaph.errors import ApprovalPendingError, ConflictError, DeniedError, InputError, NotFoundError
 from cenotaph.governance.evidence import Proposal
 from cenotaph.governance.intents import Intent
+from cenotaph.integrations.openai_agents.outcomes import Outcomes
 from cenotaph.integrations.openai_agents.session import CenotaphSession
 from cenotaph.log.events import Event
 
 Resources = Callable[[str, dict[str, Any]], Sequence[str]]
 Options = dict[str, Any]
-
-
-class ToolFailedError(Exception):
-    """The outcome of a tool that raised or was stopped, which the SDK turns into a message for the model."""
-
-
-class _Outcomes(RunHooks[Any]):
-    """Records how each contract's tool ended, as it ends, and passes every hook on to the caller's own."""
-
-    def __init__(self, hooks: RunHooks[Any] | None) -> None:
-        self.tasks: dict[str, Redeemed] = {}
-        self._hooks = hooks or RunHooks()
-        for name in dir(RunHooks):
-            if name.startswith("on_") and name != "on_tool_end":
-                setattr(self, name, getattr(self._hooks, name))
-
-    async def on_tool_end(self, context: Any, agent: Agent[Any], tool: Any, result: Any) -> None:
-        if task := self.tasks.pop(getattr(context, "tool_call_id", ""), None):
-            task.result = result
-            failed = isinstance(result, str) and result == default_tool_error_function(context, Exception())
-            await _finish(task, ToolFailedError() if failed else None)
-        await self._hooks.on_tool_end(context, agent, tool, result)
-
-    async def note_skipped(self, result: RunResult) -> None:
-        """A function call that has an output and no end was answered by a guardrail, in the tool's place."""
-        for item in result.new_items:
-            match item.raw_item:
-                case {"type": "function_call_output", "call_id": str(call)} if call in self.tasks:
-                    await _finish(self.tasks.pop(call), ToolFailedError())
-
-    async def __aenter__(self) -> Self:
-        return self
-
-    async def __aexit__(self, kind: object, error: BaseException | None, trace: object) -> None:
-        while self.tasks:
-            await _finish(self.tasks.popitem()[1], error)
-
-
-async def _finish(task: Redeemed, error: BaseException | None) -> None:
-    await task.__aexit__(type(error) if error else None, error, None)
 
 
 def _arguments(item: ToolApprovalItem) -> dict[str, Any]:
@@ -176,7 +136,7 @@ class GovernedRunner:
             return None
         state = await self._load(current.metadata, options)
         waiting = {call: current.data[call] for call in _waiting(proposals)}
-        async with _Outcomes(options.get("hooks")) as outcomes:
+        async with Outcomes(options.get("hooks")) as outcomes:
             for item in state.get_interruptions():
                 if (call := str(item.call_id)) in waiting:
                     continue

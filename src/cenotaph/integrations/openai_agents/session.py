@@ -1,9 +1,9 @@
 """A conversation's items, and its paused run, in one stream."""
 
 import asyncio
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from copy import copy
-from itertools import islice
 from typing import Any, Self
 from uuid import UUID, uuid4
 
@@ -12,8 +12,10 @@ from agents.memory.session import await_session_mutation
 from agents.memory.session_settings import resolve_session_limit
 
 from cenotaph.agents import Backend, Entry, vocabulary
-from cenotaph.errors import ConflictError
-from cenotaph.integrations.common import Decide, Subject, append_next
+from cenotaph.agents.cache import Cache
+from cenotaph.agents.journal import Subject, people_of, plain
+from cenotaph.errors import ConflictError, StaleSourceError, StaleStreamError
+from cenotaph.integrations.common import Damage, State, append_after
 from cenotaph.integrations.openai_agents.items import TYPES, join, split
 from cenotaph.log import names
 from cenotaph.log.events import DEFAULT_PURPOSE, Event, NewEvent
@@ -22,10 +24,45 @@ PAUSED, CONTINUED, WITHDRAWN = "openai.Paused", "openai.Continued", vocabulary.W
 _TAKEN_UP = "the paused run was taken up elsewhere"
 
 
+class _Conversation(State):
+    """Without what was withdrawn."""
+
+    def __init__(self, stream: str, horizon: int) -> None:
+        super().__init__(stream, horizon)
+        self.last: Event | None = None
+        self._items: list[Event] = []
+        self._paused: Event | None = None
+
+    def apply(self, event: Event) -> None:
+        self.last = event
+        if event.type in (PAUSED, CONTINUED):
+            self._paused = event if event.type == PAUSED else None
+        elif event.type == WITHDRAWN and event.readable:
+            # Only the latest items are ever withdrawn.
+            while self._items and self._items[-1].position >= event.data["first"]:
+                self._items.pop()
+            self._paused = self._paused if event.data["first"] else None
+        elif event.type in (*TYPES, WITHDRAWN):
+            self._items.append(event)
+
+    def items(self, limit: int | None = None) -> list[Event]:
+        with self.lock:
+            return list(map(_readable, self._items[0 if limit is None else max(0, len(self._items) - limit) :]))
+
+    def paused(self) -> Event | None:
+        return (paused := self._paused) and _readable(paused)
+
+
+_CONVERSATIONS = Cache(_Conversation)
+
+Decide = Callable[[_Conversation], list[NewEvent]]
+"""The events to append to a conversation as it stands."""
+
+
 class CenotaphSession:
     """The SDK's `Session`, in the stream `openai/<session_id>`. `subject` is whom it is about, as for an event.
 
-    Reading items that are erased or restricted raises `UnreadableError`. Nothing is kept in memory.
+    Reading items that are erased or restricted raises `UnreadableError`.
     """
 
     def __init__(
@@ -42,29 +79,35 @@ class CenotaphSession:
         self.stream = f"openai/{names.text(session_id, 'session id')}"
         self._fence = 0
         """For one attempt at a paused run: the version that it left the stream at."""
+        self._given: Damage | None = None
+        """How the conversation read when a run was last given it."""
 
     async def get_items(self, limit: int | None = None) -> list[TResponseInputItem]:
         limit = resolve_session_limit(limit, self.session_settings)
-        newest = islice(self._newest(TYPES), None if limit is None else max(0, limit))
-        return await asyncio.to_thread(lambda: list(map(join, newest))[::-1])
+        return await asyncio.to_thread(lambda: [plain(join(item)) for item in self._give().items(limit)])
 
     async def add_items(self, items: list[TResponseInputItem]) -> None:
-        await self._record(lambda _: [self._event(*split(dict(item))) for item in items])
+        def events(conversation: _Conversation) -> list[NewEvent]:
+            conversation.require_as(self._given)
+            return [self._event(*split(dict(item))) for item in items]
+
+        await self._record(events)
 
     async def pop_item(self) -> TResponseInputItem | None:
         """Take the last item out of the conversation. It stays in the log."""
         popped: list[Event] = []
 
-        def withdraw(_: Event | None) -> list[NewEvent]:
-            popped[:] = islice(self._newest(TYPES), 1)
+        def withdraw(conversation: _Conversation) -> list[NewEvent]:
+            popped[:] = conversation.items(1)
             return [_withdrawal(item.position, item.position) for item in popped]
 
         await self._record(withdraw)
-        return join(popped[0]) if popped else None
+        return plain(join(popped[0])) if popped else None
 
     async def clear_session(self) -> None:
         """Start afresh, also after an erasure, and drop a paused run. The items stay in the log."""
-        await self._record(lambda last: [_withdrawal(0, last.position)] if last else [])
+        await self._record(lambda now: [_withdrawal(0, now.last.position)] if now.last else [])
+        self._given = None
 
     # For `GovernedRunner`
 
@@ -72,10 +115,10 @@ class CenotaphSession:
         """Seal the SDK's state, which holds the conversation, under everyone whom any of that is about."""
         asked = [vocabulary.ApprovalRequested(ref=uuid4(), intent=intent) for intent in intents]
 
-        def events(_: Event | None) -> list[NewEvent]:
-            paused = self._event(PAUSED, calls, state)
-            own = [self.subject] if isinstance(self.subject, str) else self.subject or ()
-            paused.subject = [*set(own).union(*(Entry(item).people for item in self._newest(TYPES)))] or None
+        def events(conversation: _Conversation) -> list[NewEvent]:
+            conversation.require_as(self._given)
+            paused, earlier = self._event(PAUSED, calls, state), (Entry(item).people for item in conversation.items())
+            paused.subject = [*people_of(self.subject).union(*earlier)] or None
             return [paused, *(self._event(each.event_name, each) for each in asked)]
 
         await self._record(events)
@@ -84,39 +127,24 @@ class CenotaphSession:
         await self._record(lambda _: [self._event(CONTINUED, {})])
 
     async def paused(self) -> Event | None:
-        return await asyncio.to_thread(self._paused)
+        return await asyncio.to_thread(lambda: self._give().paused())
 
     async def take_up(self, paused: Event) -> Self:
         """The session for a new attempt at a paused run. Earlier attempts lose their items, and can add no more."""
 
-        def rewind(last: Event | None) -> list[NewEvent]:
-            if not (last and (current := self._paused()) and current.id == paused.id):
+        def rewind(now: _Conversation) -> list[NewEvent]:
+            if not (now.last and (current := now.paused()) and current.id == paused.id):
                 raise ConflictError(_TAKEN_UP)
-            return [_withdrawal(paused.position + 1, last.position)]
+            return [_withdrawal(paused.position + 1, now.last.position)]
 
         attempt = copy(self)
         attempt._fence = await self._record(rewind)
         return attempt
 
-    def _paused(self) -> Event | None:
-        last = next(self._newest((PAUSED, CONTINUED)), None)
-        return last if last and last.type == PAUSED else None
-
-    def _newest(self, types: Collection[str]) -> Iterator[Event]:
-        """Those that were not withdrawn, from the last one back."""
-        withdrawn: list[range] = []
-        for event in self.store.read(self.stream, type=[*types, WITHDRAWN], backwards=True, raw=True):
-            withdrawn = [span for span in withdrawn if span.start <= event.position]
-            if any(event.position in span for span in withdrawn):
-                continue
-            if not event.readable:
-                Entry(event).require()
-            if event.type != WITHDRAWN:
-                yield event
-            elif event.data["first"]:
-                withdrawn.append(range(event.data["first"], event.data["last"] + 1))
-            else:
-                return
+    def _give(self) -> _Conversation:
+        conversation = _CONVERSATIONS.shared(self.store, self.stream)
+        self._given = conversation.damage
+        return conversation
 
     def _event(self, kind: str, data: Any, metadata: Any = None) -> NewEvent:
         return NewEvent(kind, data, subject=self.subject, purpose=self.purpose, source="openai", metadata=metadata)
@@ -124,18 +152,23 @@ class CenotaphSession:
     async def _record(self, decide: Decide) -> int:
         """Return the stream's new version."""
 
-        def fenced(last: Event | None) -> list[NewEvent]:
-            if self._fence and last and last.version != self._fence:
-                raise ConflictError(_TAKEN_UP)
-            return decide(last)
-
         def append() -> int:
-            appended = append_next(self.store, self.stream, fenced)
-            version = appended.version if appended else self._fence
-            self._fence = self._fence and version
-            return version
+            while True:
+                now = _CONVERSATIONS.shared(self.store, self.stream)
+                with now.lock:
+                    if self._fence and now.version != self._fence:
+                        raise ConflictError(_TAKEN_UP)
+                    last, events = now.last, decide(now)
+                with suppress(StaleStreamError, StaleSourceError):
+                    version = append_after(self.store, self.stream, last, events, now.horizon).version
+                    self._fence = self._fence and version
+                    return version
 
         return await await_session_mutation(asyncio.to_thread(append))
+
+
+def _readable(event: Event) -> Event:
+    return event if event.readable else Entry(event).require().event
 
 
 def _withdrawal(first: int, last: int) -> NewEvent:
