@@ -81,6 +81,18 @@ def test_what_awaits_approval_is_no_error_and_says_how_to_approve(local_site):
     assert [each["name"] for each in local_site.json("recipients", "list")] == ["crm"]
 
 
+def test_a_placed_tenant_is_named_as_left_out_and_is_restored_where_it_was_backed_up(filled):
+    away, file = filled.folder / "eu", filled.folder / "backup.db"
+    Store.create(away, tenant="south").close()
+    with (filled.home / "cenotaph.toml").open("a") as settings:
+        settings.write(f"\n[placement]\nsouth = '{away}'\n")
+
+    assert "--tenant south" in filled.cli("backup", "--log", filled.folder / "others.db").stderr
+    assert filled.cli("--tenant", "south", "backup", "--log", file).stderr == ""
+    advice = filled.cli("--tenant", "south", "restore", "--log", file, "--yes").stdout
+    assert "south is reconciled" in filled.cli(*advice.split("`")[1].split()[1:]).stdout
+
+
 def test_read_passes_its_filters_on(filled):
     def types(*options):
         return [event["type"] for event in filled.json("read", *options)]

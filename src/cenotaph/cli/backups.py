@@ -9,6 +9,13 @@ from cenotaph.cli.common import FILE, NEW_FILE, Place, by_option, confirm, json_
 from cenotaph.cli.output import note, say
 
 
+def _name_those_left_out(place: Place) -> None:
+    from cenotaph.home import Home
+
+    for tenant in Home.open(place.home).of(place.tenant).settings.placement:
+        note(f"The tenant {tenant} is placed in another store, and is left out. Run this again with --tenant {tenant}.")
+
+
 @click.command()
 @click.option("--log", type=NEW_FILE, help="Write the log here, as a SQLite file. It holds no key.")
 @click.option("--keys", type=NEW_FILE, help="Write the keys here. With Vault, this is a raft snapshot.")
@@ -27,6 +34,7 @@ def backup(place: Place, log: Path | None, keys: Path | None) -> None:
     for what, file in (("log", log), ("keys", keys)):
         if file:
             say(f"Wrote the {what} to {file}.")
+    _name_those_left_out(place)
 
 
 @click.command()
@@ -46,14 +54,16 @@ def restore(place: Place, log: Path | None, keys: Path | None, yes: bool) -> Non
     from cenotaph.home import Home
     from cenotaph.store import Store
 
+    home = Home.open(place.home).of(place.tenant)
     if (log or keys) and not yes:
-        if keys and Home.open(place.home).settings.keys == "vault":
+        if keys and home.settings.keys == "vault":
             note("This replaces ALL of Vault, with every other application's secrets and tokens.")
         note(f"{'Events' if log else 'Keys'}{' and keys' if log and keys else ''} newer than the backup will be lost.")
         confirm("Restore?")
     with output.progress("Restoring"):
-        Store.restore(place.home, log=log, keys=keys)
-    say("Restored. Now run `cenotaph reconcile --all`, which applies the erasures made since.")
+        Store.restore(home.path, log=log, keys=keys)
+    there = "" if place.tenant == "default" else f" --tenant {place.tenant}"
+    say(f"Restored. Now run `cenotaph{there} reconcile --all`, which applies the erasures made since.")
 
 
 @click.command()
@@ -96,6 +106,8 @@ def reconcile(place: Place, every: bool, accept_lost_keys: bool, by: str | None,
             )
         else:
             say(f"Tenant {tenant} has nothing to reconcile.")
+    if every:
+        _name_those_left_out(place)
 
 
 COMMANDS = (backup, restore, reconcile)

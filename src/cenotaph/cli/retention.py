@@ -92,7 +92,9 @@ def plan(place: Place, as_json: bool) -> None:
 @json_option
 @click.pass_obj
 def apply(place: Place, by: str | None, yes: bool, as_json: bool) -> None:
-    """Purge what is past its time, and destroy the keys that then protect nothing. Run it daily.
+    """Purge what is past its time, and destroy the keys that then protect nothing.
+
+    The service does this daily. Without it, schedule this command.
 
     \b
     Example:
@@ -180,7 +182,9 @@ def list_(place: Place, as_json: bool) -> None:
 @recipients.command()
 @click.pass_obj
 def notify(place: Place) -> None:
-    """Send again the notices that were not acknowledged. Run it daily.
+    """Send again the notices that were not acknowledged.
+
+    The service does this by itself. Without it, schedule this command daily.
 
     \b
     Example:
