@@ -2,7 +2,9 @@
 
 import json
 import logging
+import threading
 import time
+from concurrent.futures import ThreadPoolExecutor, as_completed
 from datetime import UTC, datetime
 
 import pytest
@@ -11,7 +13,8 @@ from hypothesis import strategies as st
 
 from cenotaph import InputError, Store
 from cenotaph.errors import AccessDeniedError, DatabaseUnavailableError
-from cenotaph.service import edge, limits
+from cenotaph.log.writer import Writer
+from cenotaph.service import callers, limits, turns
 from cenotaph.service.telemetry import JsonLines
 from tests.servers import wait_until
 from tests.service.running import configure, running, said
@@ -78,8 +81,31 @@ def test_a_tenant_over_its_rate_slows_nobody_else(strict):
     assert other.http("writer").get(f"{other.api}/head").is_success
 
 
+def test_a_tenant_whose_appends_hang_has_a_bounded_backlog_and_holds_up_nobody_else(strict, monkeypatch):
+    stuck, other = strict.tenant(), strict.tenant()
+    writer, neighbour = stuck.http("writer"), other.http("writer")
+    body, waiting = json.dumps(said()), turns.ORDINARY.store + 1
+    monkeypatch.setattr(limits, "_BODIES_AT_ONCE", 0)
+    monkeypatch.setattr(limits, "_LEAST_BACKLOG", waiting * len(body))
+    go, append = threading.Event(), Writer.append
+    monkeypatch.setattr(
+        Writer, "append", lambda it, *given: (it._log.tenant == other.name or go.wait()) and append(it, *given)
+    )
+
+    with ThreadPoolExecutor(waiting + 1) as pool:
+        answers = [pool.submit(writer.post, f"{stuck.api}/events", content=body) for _ in range(waiting + 1)]
+        try:
+            assert problem(next(as_completed(answers, 60)).result()) == (429, "RateLimitedError")
+            assert neighbour.post(f"{other.api}/events", content=body).is_success
+        finally:
+            go.set()
+
+    assert stuck.store.version("chat") == waiting
+    assert writer.post(f"{stuck.api}/events", content=body).is_success
+
+
 def test_a_token_that_is_revoked_while_its_body_arrives_does_nothing(service, tenant, monkeypatch):
-    monkeypatch.setattr(edge, "_SLOW_SECONDS", 0)
+    monkeypatch.setattr(callers, "_TRUSTED_SECONDS", 0)
     tokens, checked = tenant.store.governance.tokens, []
     issued = tokens.issue("bot", ["writer"], actor="olga")
     monkeypatch.setattr(limits, "check_size", lambda *_: checked.append(True))

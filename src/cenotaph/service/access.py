@@ -4,11 +4,9 @@ import hmac
 from typing import Any
 from urllib.parse import urlsplit
 
-from anyio.to_thread import run_sync
 from fastapi import Depends, Request
 
 from cenotaph.errors import AuthenticationError, ForbiddenError
-from cenotaph.governance import credentials
 from cenotaph.governance.declarations import PERMISSIONS
 from cenotaph.log import names
 from cenotaph.service import sessions
@@ -27,13 +25,9 @@ async def identify(request: Request) -> Caller:
         replica = Replica.of(request)
         scheme, _, token = request.headers.get("authorization", "").partition(" ")
         if scheme.lower() == "bearer" and (token := token.strip()):
-            own = token.startswith(credentials.PREFIX)
-            threads = replica.threads(credentials.tenant_of(token)) if own else replica.provider_threads
-            caller = await run_sync(Caller.with_token, replica, token, limiter=threads)
+            caller = await Caller.with_token(replica, token)
         elif request.scope["path"].startswith(CONSOLE) and (cookie := request.cookies.get(sessions.COOKIE)):
-            caller = await run_sync(
-                Caller.with_cookie, replica, cookie, limiter=replica.threads(sessions.tenant_of(cookie))
-            )
+            caller = await Caller.with_cookie(replica, cookie)
         else:
             raise AuthenticationError("send a token, as `Authorization: Bearer <token>`")
         request.scope["caller"] = caller

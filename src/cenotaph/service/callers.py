@@ -3,8 +3,10 @@
 import time
 from collections.abc import Callable, Iterable
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 from uuid import UUID
+
+from anyio.to_thread import run_sync
 
 from cenotaph.errors import AuthenticationError, ForbiddenError, NotFoundError, RestoredError, UnavailableError
 from cenotaph.governance import credentials, deciding
@@ -12,6 +14,12 @@ from cenotaph.governance.credentials import Holder
 from cenotaph.service import sessions
 from cenotaph.service.oidc import Claims
 from cenotaph.service.replica import Replica, Served
+from cenotaph.service.turns import AUTHENTICATION, ORDINARY, SLOW
+
+T = TypeVar("T")
+
+_TRUSTED_SECONDS = 0.5
+"""A request that waited longer, for its body or its turn, is checked again before it acts."""
 
 
 class _Shown(NamedTuple):
@@ -20,7 +28,7 @@ class _Shown(NamedTuple):
 
 
 class Caller:
-    """Its methods block, but for `may` and `require`."""
+    """Its methods block, but for the coroutines, `may` and `require`."""
 
     def __init__(self, replica: Replica, tenant: str, find: Callable[[Served], _Shown]) -> None:
         try:
@@ -31,7 +39,8 @@ class Caller:
             raise AuthenticationError(credentials.UNKNOWN) from None
         except RestoredError:
             raise RestoredError("the tenant's store was restored, and serves nothing until it is reconciled") from None
-        self.stopping, self._find = replica.stopping, find
+        self.stopping, self.turns = replica.stopping, replica.turns(tenant)
+        self._find, self._checked = find, time.monotonic()
         self.tenant, self.store, self.limits = tenant, self.served.store, self.served.limits
         actor = self.holder.actor
         self.actor, self.kind, self.roles = actor.name, actor.kind, actor.roles
@@ -39,21 +48,36 @@ class Caller:
         """What the route needs: any one of them."""
 
     @classmethod
-    def with_token(cls, replica: Replica, token: str) -> "Caller":
+    async def with_token(cls, replica: Replica, token: str) -> "Caller":
         if token.startswith(credentials.PREFIX):
-            digest = credentials.digest_of(token)
-            return cls(replica, credentials.tenant_of(token), lambda served: _Shown(served.tokens.holder(digest)))
+            return await cls._found(
+                replica, credentials.tenant_of(token), partial(_holding, credentials.digest_of(token))
+            )
         if (provider := replica.provider) is None:
             raise AuthenticationError(credentials.UNKNOWN)
-        return cls.with_claims(replica, provider.bearer(token))
+        return await cls.with_claims(replica, await run_sync(provider.bearer, token, limiter=replica.provider_threads))
 
     @classmethod
-    def with_claims(cls, replica: Replica, claims: Claims) -> "Caller":
-        return cls(replica, claims.tenant, partial(_admitted, claims))
+    async def with_claims(cls, replica: Replica, claims: Claims) -> "Caller":
+        return await cls._found(replica, claims.tenant, partial(_admitted, claims))
 
     @classmethod
-    def with_cookie(cls, replica: Replica, cookie: str) -> "Caller":
-        return cls(replica, sessions.tenant_of(cookie), partial(_in_session, cookie))
+    async def with_cookie(cls, replica: Replica, cookie: str) -> "Caller":
+        return await cls._found(replica, sessions.tenant_of(cookie), partial(_in_session, cookie))
+
+    @classmethod
+    async def _found(cls, replica: Replica, tenant: str, find: Callable[[Served], _Shown]) -> "Caller":
+        return await replica.turns(tenant).run(tenant, AUTHENTICATION, partial(cls, replica, tenant, find))
+
+    async def run(self, work: Callable[..., T], *given: object, slow: object = None) -> T:
+        """Do work that blocks, in the tenant's turn. `slow` stands for its operation, if that can take long."""
+
+        def checked() -> T:
+            if time.monotonic() > self._checked + _TRUSTED_SECONDS:
+                self._refresh()
+            return work(*given)
+
+        return await self.turns.run(self.tenant, SLOW if slow else ORDINARY, checked, slow)
 
     def may(self, permission: str) -> bool:
         return self.holder.answer(permission).verdict == "allow"
@@ -74,10 +98,10 @@ class Caller:
         """For a long response: raise unless the caller would still be let in, and the replica goes on."""
         if self.stopping.is_set():
             raise UnavailableError("this replica is stopping: try again")
-        self.refresh()
+        self._refresh()
 
-    def refresh(self) -> None:
-        self.holder = self._find(self.served).holder
+    def _refresh(self) -> None:
+        self._checked, self.holder = time.monotonic(), self._find(self.served).holder
         self.require(*self.permissions)
 
     def record_read(self, what: str, positions: Iterable[int] = ()) -> None:
@@ -88,6 +112,10 @@ class Caller:
     def once(self, form: UUID) -> bool:
         """True only the first time that any replica is asked about this id."""
         return self.served.spent.spend(f"form {form}".encode(), sessions.SECONDS)
+
+
+def _holding(digest: bytes, served: Served) -> _Shown:
+    return _Shown(served.tokens.holder(digest))
 
 
 def _admitted(claims: Claims, served: Served) -> _Shown:

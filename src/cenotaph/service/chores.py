@@ -4,10 +4,12 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
+from itertools import product
 from typing import NamedTuple
 
 from cenotaph.errors import AccessDeniedError, DeniedError, RestoredError, UnavailableError
 from cenotaph.governance.notices import LONGEST_DELIVERY
+from cenotaph.home import Home
 from cenotaph.proofs.control import Notice
 from cenotaph.service import telemetry
 from cenotaph.service.replica import Replica, Served
@@ -55,7 +57,7 @@ class Chores:
     def __init__(self, replica: Replica, metrics: Metrics) -> None:
         self._replica, self._metrics = replica, metrics
         often = replica.home.settings.checkpoint_seconds
-        # Each lane has a thread, so that a long scan or a dead webhook holds no checkpoint up.
+        # Each lane has a thread for each store, so that a long scan, a dead webhook or a hung store holds up no other.
         self.lanes = {
             "checkpoints": [Job("checkpoint", often, Store.checkpoint)],
             "removals": [
@@ -68,7 +70,11 @@ class Chores:
                 Job("notices", 5 * often, _send_notices),
             ],
         }
-        self._threads = [threading.Thread(target=self._keep, args=[lane], daemon=True) for lane in self.lanes]
+        self._threads = [
+            threading.Thread(target=self._keep, args=each, daemon=True) for each in product(self.lanes, replica.stores)
+        ]
+        self._open_erasures: dict[str, int] = {}
+        metrics.open_erasures.set_function(lambda: sum(self._open_erasures.copy().values()))
 
     def start(self) -> None:
         for thread in self._threads:
@@ -81,25 +87,24 @@ class Chores:
         for thread in self._threads:
             thread.join(max(0, deadline - time.monotonic()))
 
-    def _keep(self, lane: str) -> None:
+    def _keep(self, lane: str, home: Home) -> None:
         pause = min(_LONGEST_PAUSE_SECONDS, *(job.seconds for job in self.lanes[lane]))
         while not self._replica.stopping.wait(pause):
-            self.round(lane, time.time())
+            self.round(lane, time.time(), home)
 
-    def round(self, lane: str, now: float) -> None:
-        open_erasures, tenants = 0, []
-        for home in self._replica.stores:
-            with self._logging("round", None):
-                tenants += self._replica.tenants(home)
+    def round(self, lane: str, now: float, home: Home | None = None) -> None:
+        """For the tenants of one store, by default the home's own."""
+        tenants = []
+        with self._logging("round", None):
+            tenants = self._replica.tenants(home or self._replica.home)
         for tenant in tenants:
             if self._replica.stopping.is_set():
                 return
             with self._logging("round", tenant):
                 served = self._replica.served(tenant)
                 self._take_turn(served, lane, now)
-                open_erasures += len(served.log.state().pending_removals()) if lane == "removals" else 0
-        if lane == "removals":
-            self._metrics.open_erasures.set(open_erasures)
+                if lane == "removals":
+                    self._open_erasures[tenant] = len(served.log.state().pending_removals())
 
     def _take_turn(self, served: Served, lane: str, now: float) -> None:
         """The lock dies with its holder, and a period is marked only once its job has ended."""

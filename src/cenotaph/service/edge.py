@@ -5,47 +5,54 @@ import secrets
 import time
 from http import HTTPMethod
 
-from starlette.concurrency import run_in_threadpool
 from starlette.requests import Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from cenotaph.errors import CenotaphError, RestoredError
 from cenotaph.service import access, limits, telemetry
+from cenotaph.service.limits import Allowance
 from cenotaph.service.problems import Problem
-from cenotaph.service.settings import Limits
 from cenotaph.service.telemetry import Metrics, logger
 
 _HEADERS = {b"cache-control": b"no-store", b"x-content-type-options": b"nosniff"}
-_SIGN_IN = Limits(body_bytes=16_384)
-_SLOW_SECONDS = 0.5
+_PUBLIC_BYTES = 16_384
+"""Enough to sign in."""
 _PROBES = ("/healthz", "/readyz", "/metrics")
 
 
-def _bounded(scope: Scope, receive: Receive) -> Receive:
-    """FastAPI reads a body before it runs dependencies, so the caller is found here, before the first byte."""
-    request, size, began = Request(scope), 0, time.monotonic()
+class _Body:
+    """A request's body as it arrives, held to the limits of the caller's tenant."""
 
-    async def read() -> Message:
-        nonlocal size
-        # The console has forms, for signing in and out, that belong to no tenant.
-        public = scope["path"].startswith(access.CONSOLE) and "tenant" not in request.path_params
-        caller = None if public else await access.identify(request)
-        allowed = caller.limits if caller else _SIGN_IN
-        limits.check_size(int(request.headers.get("content-length", 0)), allowed.body_bytes)
-        message = await receive()
-        limits.check_size(size := size + len(message.get("body", b"")), allowed.body_bytes)
-        # A token that is revoked while its body trickles in must not get to act.
-        if caller and size and not message.get("more_body") and time.monotonic() > began + _SLOW_SECONDS:
-            await run_in_threadpool(caller.refresh)
-        return message
+    def __init__(self, scope: Scope, receive: Receive) -> None:
+        self._scope, self._receive = scope, receive
+        self._allowance: Allowance | None = None
+        self._size = 0
 
-    async def bounded() -> Message:
+    async def __call__(self) -> Message:
         try:
-            return await read()
+            return await self._next()
         except CenotaphError as error:
             raise Problem.of(error) from None
 
-    return bounded
+    async def _next(self) -> Message:
+        request = Request(self._scope)
+        # FastAPI may read a body before it runs dependencies, so the caller is found here, before the first byte.
+        public = "tenant" not in request.path_params and not self._scope["path"].startswith("/v1/")
+        caller = None if public else await access.identify(request)
+        limit = caller.limits.body_bytes if caller else _PUBLIC_BYTES
+        limits.check_size(int(request.headers.get("content-length", 0)), limit)
+        message = await self._receive()
+        size = len(message.get("body", b""))
+        limits.check_size(self._size + size, limit)
+        if caller:
+            self._allowance = self._allowance or caller.served.allowance
+            self._allowance.hold(size)
+        self._size += size
+        return message
+
+    def release(self) -> None:
+        if self._allowance:
+            self._allowance.release(self._size)
 
 
 class Edge:
@@ -67,14 +74,16 @@ class Edge:
                 message["headers"] = [*own, *usual, (b"x-request-id", request.encode())]
             await send(message)
 
+        body = _Body(scope, receive)
         self._metrics.open.inc()
         try:
-            await self._app(scope, _bounded(scope, receive), answer)
+            await self._app(scope, body, answer)
         except Exception as error:  # noqa: BLE001 (The server would log its text.)
             scope["error"] = error
             if not status:
                 await Problem.of(error).response()(scope, receive, answer)
         finally:
+            body.release()
             self._metrics.open.dec()
             failure = scope["error"].error if isinstance(scope.get("error"), Problem) else scope.get("error")
             if isinstance(failure, RestoredError) and (caller := scope.get("caller")):

@@ -21,12 +21,14 @@ from cenotaph.service.limits import Allowance
 from cenotaph.service.oidc import Provider
 from cenotaph.service.settings import Limits
 from cenotaph.service.telemetry import logger
+from cenotaph.service.turns import Turns
 from cenotaph.storage import schema
 from cenotaph.storage.database import Database
 from cenotaph.storage.spent import Spent
 from cenotaph.store import Store
 
-_CONNECTIONS = 16
+_IDLE_CONNECTIONS = 16
+_PROVIDER_THREADS = 16
 
 
 class Served(NamedTuple):
@@ -53,8 +55,8 @@ class _Shared(Home):
     def __init__(self, home: Home, resources: ExitStack) -> None:
         super().__init__(home.path, home.settings, home.passphrase)
         self.pool, self.keys = resources.enter_context(home.connected())
-        self.pool.idle_connections = _CONNECTIONS
-        self.threads = CapacityLimiter(_CONNECTIONS)
+        self.pool.idle_connections = _IDLE_CONNECTIONS
+        self.turns = Turns()
 
     @contextmanager
     def connected(self, *, read_only: bool = False) -> Iterator[tuple[Database, KeyStore]]:
@@ -80,7 +82,7 @@ class Replica:
     def __init__(self, home: Home) -> None:
         self.settings = settings.load(home)
         self.provider = Provider(self.settings.oidc) if self.settings.oidc else None
-        self.provider_threads = CapacityLimiter(_CONNECTIONS)
+        self.provider_threads = CapacityLimiter(_PROVIDER_THREADS)
         self.stopping = threading.Event()
         self._served: dict[str, Served] = {}
         self._opening: defaultdict[str, threading.Lock] = defaultdict(threading.Lock)
@@ -123,9 +125,8 @@ class Replica:
                 return True
         return False
 
-    def threads(self, tenant: str) -> CapacityLimiter:
-        """Each store has its own for authentication, so that one that hangs cannot take all."""
-        return self._placed.get(tenant, self.home).threads
+    def turns(self, tenant: str) -> Turns:
+        return self._placed.get(tenant, self.home).turns
 
     def tenants(self, home: Home) -> list[str]:
         """Those that are served from one of the stores."""

@@ -2,10 +2,11 @@
 
 import secrets
 from contextlib import suppress
+from functools import partial
 from typing import NamedTuple
 
+from anyio.to_thread import run_sync
 from fastapi import APIRouter, Request
-from starlette.concurrency import run_in_threadpool
 from starlette.responses import RedirectResponse, Response
 
 from cenotaph.errors import AuthenticationError, CenotaphError, NotFoundError
@@ -51,11 +52,11 @@ def _enter(request: Request, caller: Caller) -> Response:
 async def with_token(request: Request, token: str) -> Response:
     """The session ends with the token, if that is sooner."""
     access.require_same_site(request)
-    if not token.strip().startswith(PREFIX):
+    if not token.startswith(PREFIX):
         raise AuthenticationError(UNKNOWN)
-    caller = await run_in_threadpool(Caller.with_token, Replica.of(request), token.strip())
+    caller = await Caller.with_token(Replica.of(request), token)
     caller.served.allowance.take()
-    return await run_in_threadpool(_enter, request, caller)
+    return await caller.run(_enter, request, caller)
 
 
 async def out(request: Request) -> Response:
@@ -63,7 +64,7 @@ async def out(request: Request) -> Response:
     access.require_same_site(request)
     with suppress(AuthenticationError):
         caller = await access.identify(request)
-        await run_in_threadpool(caller.served.spent.spend, caller.csrf.encode(), sessions.SECONDS)
+        await caller.run(caller.served.spent.spend, caller.csrf.encode(), sessions.SECONDS)
     return _keep(request, RedirectResponse(_PAGE, 303), sessions.COOKIE, "", 0)
 
 
@@ -97,14 +98,15 @@ def start(request: Request) -> Response:
 
 
 @router.get("/callback")
-def callback(request: Request, code: str = "", state: str = "") -> Response:
-    provider, back = _provider(request)
+async def callback(request: Request, code: str = "", state: str = "") -> Response:
+    replica, (provider, back) = Replica.of(request), _provider(request)
     kept = request.cookies.get(_ATTEMPT, "").split(".")
     try:
         if not (code and state and len(kept) == len(_Attempt._fields) and (attempt := _Attempt(*kept)).state == state):
             raise AuthenticationError("this browser did not start the login, or the provider refused it")
-        claims = provider.login(code, back, attempt.nonce, attempt.verifier)
-        response = _enter(request, Caller.with_claims(Replica.of(request), claims))
+        login = partial(provider.login, code, back, attempt.nonce, attempt.verifier)
+        caller = await Caller.with_claims(replica, await run_sync(login, limiter=replica.provider_threads))
+        response = await caller.run(_enter, request, caller)
     except CenotaphError as error:
         response = _failed(request, error)
     return _keep(request, response, _ATTEMPT, "", 0)

@@ -6,7 +6,6 @@ from time import monotonic
 from typing import Any
 
 from msgspec.structs import asdict
-from starlette.concurrency import run_in_threadpool
 
 from cenotaph.client import desk
 from cenotaph.client import governance as api
@@ -104,9 +103,9 @@ async def wait(caller: Caller, asked: api.Wait, intent: str) -> Proposal:
         caller.confirm()
         return governance.position(), governance.wait(intent, 0)
 
-    await run_in_threadpool(_own, caller, intent, "approve", "privacy")
+    await caller.run(_own, caller, intent, "approve", "privacy")
     while True:
-        position, proposal = await run_in_threadpool(look)
+        position, proposal = await caller.run(look)
         if proposal.status != "awaiting_approval" or (left := deadline - monotonic()) <= 0:
             return proposal
         # A busy log would otherwise have every waiter look again at each poll.

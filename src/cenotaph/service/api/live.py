@@ -6,7 +6,6 @@ from typing import Annotated, Any
 
 import msgspec
 from fastapi import Request
-from starlette.concurrency import run_in_threadpool
 from starlette.responses import Response, StreamingResponse
 
 from cenotaph.client import log
@@ -67,7 +66,7 @@ def _changes(caller: Caller, topics: Topics, after: int) -> tuple[Changes, list[
 async def follow(caller: Caller, asked: log.Follow) -> Changes:
     deadline, after = monotonic() + asked.wait, asked.after
     while True:
-        changes, _ = await run_in_threadpool(_changes, caller, asked, after)
+        changes, _ = await caller.run(_changes, caller, asked, after)
         if changes.events or (left := deadline - monotonic()) <= 0:
             return changes
         await Watch.of(caller).past(after := changes.position, left)
@@ -82,7 +81,7 @@ async def listen(request: Request, caller: Annotated[Caller, needs("read")]) -> 
         except msgspec.ValidationError:
             raise InputError("Last-Event-ID must be the id of a message, which is a position") from None
     # Whatever is wrong from the start gets a status of its own.
-    first = await run_in_threadpool(_changes, caller, topics, topics.after)
+    first = await caller.run(_changes, caller, topics, topics.after)
     headers = {"X-Accel-Buffering": "no"}
     return StreamingResponse(_messages(caller, topics, *first), headers=headers, media_type=EVENT_STREAM)
 
@@ -98,7 +97,7 @@ async def _messages(caller: Caller, topics: Topics, changes: Changes, positions:
             del changes  # An idle listener keeps no plaintext.
             if not more:
                 await Watch.of(caller).past(after, due - monotonic())
-            changes, positions = await run_in_threadpool(_changes, caller, topics, after)
+            changes, positions = await caller.run(_changes, caller, topics, after)
     except CenotaphError as error:
         yield b"event: problem\ndata: %b\n\n" % bytes(Problem.of(error).response().body)
 

@@ -6,11 +6,8 @@ from collections.abc import Callable, Iterator
 from contextlib import closing
 from operator import attrgetter
 from typing import IO, Annotated, Any, NamedTuple, TypeVar
-from weakref import WeakKeyDictionary
 
 import msgspec
-from anyio import CapacityLimiter
-from anyio.to_thread import run_sync
 from fastapi import Request
 from starlette.responses import Response, StreamingResponse
 
@@ -22,7 +19,6 @@ from cenotaph.errors import InputError
 from cenotaph.governance.evidence import Proposal
 from cenotaph.service.access import Caller, needs
 from cenotaph.service.limits import check_depth
-from cenotaph.store import Store
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -32,8 +28,6 @@ _NUMBER = Annotated[int, msgspec.Meta(ge=0, le=2**62)]
 _INTENT = Annotated[str, msgspec.Meta(pattern="^[0-9A-Fa-f-]{1,36}$", description="The intent's id, or its position.")]
 
 _QUOTING = re.compile(r"(Object contains unknown field|Invalid (?:enum )?value) (.*?)( - at `\$[\w.\[\]]*`)?", re.S)
-_SLOW_AT_ONCE = 2
-"""For each tenant and operation."""
 
 _handlers: dict[Operation, Callable[..., Any]] = {}
 
@@ -131,21 +125,17 @@ def endpoint(operation: Operation) -> Callable[..., Any]:
     handler = _handlers.get(operation) or (lambda *given, **path: _call_library(operation, *given, **path))
     waits = inspect.iscoroutinefunction(handler)
 
-    turns: WeakKeyDictionary[Store, CapacityLimiter] = WeakKeyDictionary()
-
     def start(request: Request, caller: Caller, body: bytes) -> Any:
         asked = parse(request, caller, body, operation.takes or Strict)
-        if operation.slow:
-            caller.refresh()  # It may have waited long for its turn.
         return handler(caller, *([asked] if operation.takes else []), **_path(request, operation))
 
     async def serve(request: Request, caller: Annotated[Caller, needs(*operation.needs.split())]) -> Response:
         body = await request.body() if request.method == "POST" else b""
         if waits:
-            result = await start(request, caller, body)
-            return await run_sync(_respond, operation, caller, result)
-        # Searches and verifications get threads of their own, so that they hold up no append and no erasure.
-        own = turns.setdefault(caller.store, CapacityLimiter(_SLOW_AT_ONCE)) if operation.slow else None
-        return await run_sync(lambda: _respond(operation, caller, start(request, caller, body)), limiter=own)
+            # Here `start` only makes the coroutine, which then waits without a thread.
+            result = await (await caller.run(start, request, caller, body))
+            return await caller.run(_respond, operation, caller, result)
+        slow = operation if operation.slow else None
+        return await caller.run(lambda: _respond(operation, caller, start(request, caller, body)), slow=slow)
 
     return serve

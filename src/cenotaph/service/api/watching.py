@@ -2,12 +2,12 @@
 
 import asyncio
 from contextlib import suppress
+from functools import partial
 from weakref import WeakKeyDictionary
-
-from starlette.concurrency import run_in_threadpool
 
 from cenotaph.errors import UnavailableError
 from cenotaph.service.access import Caller
+from cenotaph.service.turns import ORDINARY
 from cenotaph.store import Store
 
 _POLL_SECONDS = 0.05
@@ -17,8 +17,8 @@ class Watch:
     """One tenant's. Only the event loop uses it."""
 
     def __init__(self, caller: Caller) -> None:
-        self._records, self._stopping = caller.store.wiring().log.records, caller.stopping
-        self._size = 0
+        self._measure = partial(caller.turns.run, caller.tenant, ORDINARY, caller.served.log.records.size)
+        self._size, self._stopping = 0, caller.stopping
         self._asking: asyncio.Task[None] | None = None
         self.waiting = 0
 
@@ -47,7 +47,7 @@ class Watch:
             await asyncio.sleep(_POLL_SECONDS)
             # A short outage passes unnoticed. Those who wait meet a long one when their time is up.
             with suppress(UnavailableError):
-                self._size = await run_in_threadpool(self._records.size)
+                self._size = await self._measure()
 
 
 _watches: WeakKeyDictionary[Store, Watch] = WeakKeyDictionary()

@@ -8,7 +8,7 @@ from fastapi import Response
 from cenotaph.errors import InputError
 from cenotaph.governance.evidence import Proposal
 from cenotaph.service.console import text
-from cenotaph.service.console.pages import PAGE_SIZE, Page, Start, paged, routes, visitor
+from cenotaph.service.console.pages import PAGE_SIZE, Page, Start, paged, routes, slow, visitor
 
 Approver = Annotated[Page, visitor("approve")]
 
@@ -43,11 +43,13 @@ def inbox(page: Approver, start: Start = 0) -> Response:
 
 
 @router.get("/{intent}")
+@slow
 def one(page: Approver, intent: UUID, search: bool = False) -> Response:
     return show_intent(page, page.caller.store.governance.explain(intent), deciding=True, search=search)
 
 
 @router.post("/{intent}")
+@slow
 def decide(page: Approver, intent: UUID) -> Response:
     def work() -> Response:
         governance = page.caller.store.governance

@@ -9,7 +9,7 @@ from cenotaph.audit import chains
 from cenotaph.audit.demands import Demands
 from cenotaph.audit.verify import Report
 from cenotaph.errors import InputError, VerificationError
-from cenotaph.service.console.pages import PAGE_SIZE, Number, Page, Start, paged, routes, visitor
+from cenotaph.service.console.pages import PAGE_SIZE, Number, Page, Start, paged, routes, slow, visitor
 from cenotaph.service.console.rendering import download
 
 Auditor = Annotated[Page, visitor("audit")]
@@ -35,6 +35,7 @@ def verification(page: Auditor) -> Response:
 
 
 @router.post("/verification")
+@slow
 def verify(page: Auditor) -> Response:
     def work() -> Response:
         own = Demands.of(page.field("checkpoint") or None, page.field("key") or None)

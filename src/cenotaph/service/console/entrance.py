@@ -63,5 +63,5 @@ def landing(page: Anyone) -> Response:
 
 
 @router.get("/{tenant}/{_rest:path}")
-def missing(_: Anyone) -> Response:
+async def missing(_: Anyone) -> Response:
     raise NotFoundError("there is no such page")

@@ -8,7 +8,7 @@ from cenotaph.errors import ConflictError, DeniedError, InputError, NotFoundErro
 from cenotaph.privacy import people
 from cenotaph.privacy.mentions import Mention
 from cenotaph.privacy.tombstones import Erasure
-from cenotaph.service.console.pages import Number, Officer, Page, routes
+from cenotaph.service.console.pages import Number, Officer, Page, routes, slow
 from cenotaph.service.console.subjects import identifier_of
 
 router = routes("/{tenant}")
@@ -73,6 +73,7 @@ def forget_form(page: Officer, number: Number) -> Response:
 
 
 @router.post("/subjects/{number}/forget/preview")
+@slow
 def forget_preview(page: Officer, number: Number) -> Response:
     def work() -> Response:
         name, texts = identifier_of(page.caller.store, number), _texts(page)
@@ -88,6 +89,7 @@ def forget_preview(page: Officer, number: Number) -> Response:
 
 
 @router.post("/subjects/{number}/forget/confirm")
+@slow
 def forget(page: Officer, number: Number) -> Response:
     def remove() -> Erasure:
         name = identifier_of(page.caller.store, number)
@@ -104,6 +106,7 @@ def redact_form(page: Officer) -> Response:
 
 
 @router.post("/erasures/redact/preview")
+@slow
 def redact_preview(page: Officer) -> Response:
     def work() -> Response:
         return page.show("redact_preview", texts=_texts(page), found=_find(page))
@@ -112,6 +115,7 @@ def redact_preview(page: Officer) -> Response:
 
 
 @router.post("/erasures/redact/confirm")
+@slow
 def redact(page: Officer) -> Response:
     def remove() -> Erasure:
         return page.caller.store.privacy.redact(_texts(page), reason=page.field("reason"), actor=page.caller.actor)

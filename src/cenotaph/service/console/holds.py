@@ -5,7 +5,7 @@ from typing import Any
 from fastapi import Response
 
 from cenotaph.errors import InputError, NotFoundError
-from cenotaph.service.console.pages import PAGE_SIZE, Number, Officer, Start, paged, routes
+from cenotaph.service.console.pages import PAGE_SIZE, Number, Officer, Start, paged, routes, slow
 from cenotaph.service.console.subjects import identifier_of
 
 router = routes("/{tenant}/holds")
@@ -49,6 +49,7 @@ def one(page: Officer, number: Number) -> Response:
 
 
 @router.post("/{number}")
+@slow
 def release(page: Officer, number: Number) -> Response:
     def work() -> Response:
         page.caller.store.governance.release_hold(number, reason=page.field("reason"), actor=page.caller.actor)

@@ -3,6 +3,8 @@
 from collections.abc import Callable, Coroutine, Iterable, Sequence
 from dataclasses import dataclass
 from datetime import date
+from functools import partial, wraps
+from inspect import iscoroutinefunction
 from typing import Annotated, Any, Generic, NamedTuple, TypeVar
 from uuid import UUID, uuid4
 
@@ -17,6 +19,7 @@ from cenotaph.service.console.rendering import HEADERS, render
 from cenotaph.service.problems import Problem
 
 T = TypeVar("T")
+F = TypeVar("F", bound=Callable[..., Response])
 
 PAGE_SIZE = 25
 Number = Annotated[int, Path(ge=1, le=2**62)]
@@ -64,6 +67,8 @@ _CORRECTABLE = (
     errors.DeniedError,
     errors.SubjectErasedError,
 )
+
+_slow: set[Callable[..., Response]] = set()
 
 
 @dataclass(slots=True)
@@ -174,7 +179,24 @@ def _problem(request: Request, error: Exception) -> Response:
     return response
 
 
+def slow(handler: F) -> F:
+    """Mark a page that can take longer as the log grows."""
+    _slow.add(handler)
+    return handler
+
+
+def _in_turn(handler: Callable[..., Response]) -> Callable[..., Any]:
+    @wraps(handler)
+    async def waiting(page: Page, **given: Any) -> Response:
+        return await page.caller.run(partial(handler, page, **given), slow=handler if handler in _slow else None)
+
+    return waiting
+
+
 class _Route(APIRoute):
+    def __init__(self, path: str, endpoint: Callable[..., Any], **options: Any) -> None:
+        super().__init__(path, endpoint if iscoroutinefunction(endpoint) else _in_turn(endpoint), **options)
+
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
         handle = super().get_route_handler()
 

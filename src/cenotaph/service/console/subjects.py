@@ -8,7 +8,7 @@ from fastapi import Response
 from cenotaph.errors import NotFoundError
 from cenotaph.log import names
 from cenotaph.privacy import people
-from cenotaph.service.console.pages import Number, Officer, routes
+from cenotaph.service.console.pages import Number, Officer, routes, slow
 from cenotaph.service.console.rendering import download
 from cenotaph.store import Store
 
@@ -62,6 +62,7 @@ def form(page: Officer, number: Number, change: Change) -> Response:
 
 
 @router.post("/{number}/{change}")
+@slow
 def carry_out(page: Officer, number: Number, change: Change) -> Response:
     def work() -> Response:
         store, reason, actor = page.caller.store, page.field("reason"), page.caller.actor

@@ -11,7 +11,6 @@ from fastapi.routing import APIRoute
 from google.protobuf import json_format
 from google.protobuf.message import DecodeError, Message
 from google.rpc.status_pb2 import Status  # type: ignore[import-untyped]
-from starlette.concurrency import run_in_threadpool
 from starlette.responses import Response
 
 from cenotaph.errors import CenotaphError, InputError
@@ -89,7 +88,7 @@ async def _export(signal: Signal, request: Request, caller: Caller) -> Response:
     kind, coding = _media_type(request), request.headers.get("content-encoding", "identity").lower()
     if kind not in _TYPES or coding not in ("identity", "gzip"):
         raise Problem(InputError(f"send {_PROTOBUF} or {_JSON}, either as it is or with gzip"), 415)
-    return await run_in_threadpool(_take, signal, caller, kind, await request.body(), coding == "gzip")
+    return await caller.run(_take, signal, caller, kind, await request.body(), coding == "gzip")
 
 
 _CONTENT = {"content": {_JSON: {"schema": {"type": "object"}}, _PROTOBUF: {}}}
