@@ -207,11 +207,21 @@ class _Intake:
         records = self._view.records.scan(correlation=trace.correlation, payloads=False)
         return [each for each in records if each.type in (SPAN, ROOT, LOG)]
 
-    def _finished(self, trace: _Trace) -> bool:
-        """Whether the log has its root, and the parent of every piece."""
-        stored = self._envelopes(trace)
-        ids = {None, *(each.id for each in stored)}
-        return any(each.type == ROOT for each in stored) and all(each.causation in ids for each in stored)
+    def _settled(self, trace: _Trace, key: Key, held: set[int]) -> bool:
+        """Whether what is under the key is out of this writer's reach.
+
+        It is once other actors' pieces there all lead to a root, which no later piece can undo. A writer's own are
+        settled only if they are also someone else's, and then go with that person.
+        """
+        stored, own = self._envelopes(trace), self._actor and self._view.entry("subject", self._actor)
+        children = defaultdict(list)
+        for each in stored:
+            children[each.causation].append(each.id)
+        rooted = [*children[None]] if any(each.type == ROOT for each in stored) else []
+        for parent in rooted:
+            rooted += children[parent]
+        others = {each.id for each in stored if each.key == key.id and each.shape.actor != (own.position if own else 0)}
+        return others <= {*rooted} if others else bool({*key.people} - held) and len(rooted) == len(stored)
 
     def _close(self, trace: _Trace, forgotten: set[str]) -> None:
         if not trace.closed:
@@ -219,8 +229,7 @@ class _Intake:
             trace.closed = True
         # A hold may still keep some of a forgotten person, and then it keeps this too.
         held = {number for name in forgotten if (it := people.find(self._view, name)) for number in it.numbers}
-        # A finished trace that is someone's goes with them: a writer must not be able to have it erased sooner.
-        if trace.key and not ({*trace.key.people} - held and self._finished(trace)):
+        if trace.key and not self._settled(trace, trace.key, held):
             trace.people, trace.doomed = held, True
 
     def _fingerprint(self, key: bytes, digest: bytes) -> bytes:

@@ -32,8 +32,8 @@ def line(text, parent="", user=None, trace="t1"):
     return Piece(trace, "", parent, user, payload.encode([text]))
 
 
-def send(store, *pieces):
-    return traces.record(store.wiring().tombstones, pieces, "collector")
+def send(store, *pieces, actor="collector"):
+    return traces.record(store.wiring().tombstones, pieces, actor)
 
 
 def readable(store):
@@ -249,6 +249,12 @@ def test_naming_someone_forgotten_does_not_erase_another_s_finished_trace(local)
     send(local, span("root", user=BOB))
 
     assert (send(local, span("extra", "root", ADA)), readable(local)) == (1, ["call", "root"])
+
+    # Nor can a writer reopen another actor's, even one about nobody. What still waits for its root goes.
+    send(local, span("theirs", trace="t2"), span("waiting", "root", trace="t3"))
+    send(local, span("orphan", "unseen", trace="t2"), actor="other")
+    assert send(local, span("unseen", "", ADA, "t2"), span("root", "", ADA, "t3"), actor="other") == 2
+    assert readable(local) == ["call", "orphan", "root", "theirs"]
 
 
 @pytest.mark.parametrize("user", [ADA, "1"], ids=["address", "number that the stream's name spells"])
