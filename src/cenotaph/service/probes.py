@@ -18,12 +18,12 @@ async def health() -> str:
 
 
 @router.get("/readyz")
-def readiness(request: Request) -> str:
+async def readiness(request: Request) -> str:
     """The database and the key store answer, and the replica is not stopping."""
     replica = Replica.of(request)
     if replica.stopping.is_set():
         raise UnavailableError("this replica is stopping")
-    if not replica.ready():
+    if not await replica.ready():
         raise UnavailableError("this replica cannot use its database or its key store")
     return "ready"
 

@@ -1,5 +1,6 @@
 """What one process of the service keeps between requests. All of it is a cache, but for the tenants' allowances."""
 
+import asyncio
 import threading
 from collections import defaultdict
 from collections.abc import Iterator
@@ -7,6 +8,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from typing import NamedTuple
 
 from anyio import CapacityLimiter
+from anyio.to_thread import run_sync
 from starlette.requests import HTTPConnection
 
 from cenotaph.application import Application
@@ -57,6 +59,7 @@ class _Shared(Home):
         self.pool, self.keys = resources.enter_context(home.connected())
         self.pool.idle_connections = _IDLE_CONNECTIONS
         self.turns = Turns()
+        self._asking: asyncio.Task[bool] | None = None
 
     @contextmanager
     def connected(self, *, read_only: bool = False) -> Iterator[tuple[Database, KeyStore]]:
@@ -68,6 +71,19 @@ class _Shared(Home):
         if isinstance(self.keys, LocalKeys):
             self.keys.unlock()
         self.keys.anchor("default")
+
+    def answers(self) -> asyncio.Task[bool]:
+        """Probes need no token, so all that come during one check share it."""
+
+        async def ask() -> bool:
+            with suppress(CenotaphError):
+                await run_sync(self.check)
+                return True
+            return False
+
+        if self._asking is None or self._asking.done():
+            self._asking = asyncio.create_task(ask())
+        return self._asking
 
 
 @contextmanager
@@ -117,11 +133,10 @@ class Replica:
             with _allowing_outage("the identity provider"):
                 self.provider.check()
 
-    def ready(self) -> bool:
-        """While any store answers, its tenants need this replica."""
-        for home in self.stores:
-            with suppress(CenotaphError):
-                home.check()
+    async def ready(self) -> bool:
+        """While any store answers, its tenants need this replica, however long another takes."""
+        for asking in asyncio.as_completed([asyncio.shield(home.answers()) for home in self.stores]):
+            if await asking:
                 return True
         return False
 
