@@ -1,5 +1,7 @@
 """What the client repeats, and where it lets its token go."""
 
+import io
+import json
 import socket
 import ssl
 import threading
@@ -13,8 +15,10 @@ import pytest
 
 from cenotaph import InputError, Intent, NewEvent, UnavailableError
 from cenotaph.client import Client, connection
+from cenotaph.client.importing import IMPORT
 from cenotaph.client.log import PAGE_EVENTS
 from cenotaph.errors import AuthenticationError, ForbiddenError, TooLargeError
+from cenotaph.importers import import_file
 from tests.servers import write_certificate
 
 LOSE = "the request is carried out, and its answer is lost"
@@ -90,6 +94,36 @@ def test_an_append_whose_answer_is_lost_is_recorded_once_and_names_nothing(clien
     assert len({body for _, body in relay.seen[1:]}) == 1
     assert [each.id for each in tenant.store.read("s", 1)] == done.ids
     assert tenant.store.governance.position() == before + 3
+
+
+def test_an_import_whose_answer_is_lost_still_counts_what_it_added(client, relay, pauses, monkeypatch):
+    def lose_the_first(operation, body=None):
+        relay.script += [LOSE] * (operation is IMPORT and not body.dry_run and not pauses)
+        return call(operation, body)
+
+    def imported(*texts):
+        lines = (json.dumps({"user_id": "ada", "messages": [{"role": "user", "content": it}]}) for it in texts)
+        done = import_file(client, io.BytesIO("\n".join(lines).encode()))
+        return done.events, done.already_present
+
+    imported("old")
+    call = client._connection.call
+    monkeypatch.setattr(client._connection, "call", lose_the_first)
+
+    assert (imported("old", "new"), len(pauses)) == ((1, 1), 1)
+
+
+def test_a_page_that_was_long_on_its_way_does_not_outlast_an_erasure(client, tenant, monkeypatch):
+    def overtaken(*given):
+        monkeypatch.undo()
+        page = client._connection.call(*given)
+        tenant.store.forget("ada", reason="Asked")
+        return page
+
+    client.append("s", [SAID] * 3)
+    monkeypatch.setattr(client._connection, "call", overtaken)
+
+    assert [each.erased for each in client.read("s")][1:] == [True, True]
 
 
 def test_what_is_not_idempotent_is_repeated_only_if_it_was_not_begun(client, relay, tenant, pauses):

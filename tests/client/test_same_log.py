@@ -66,7 +66,8 @@ def whole(events):
     return [({name: getattr(event, name) for name in FIELDS.split()}, event.to_dict()) for event in events]
 
 
-def test_an_event_comes_back_with_its_whole_envelope(backend, tenant):
+def test_an_event_comes_back_with_its_whole_envelope(opened, tenant):
+    backend = opened("writer", "officer")
     first, cause = uuid4(), uuid4()
     done = backend.append(
         "chat é/1?",

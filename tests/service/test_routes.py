@@ -1,5 +1,6 @@
 """What holds for every route, worked out from the route table so that no new one is missed."""
 
+import asyncio
 import re
 
 import pytest
@@ -64,7 +65,7 @@ def test_every_route_refuses_each_wrong_role(service, table, north):
     tokens = [*map(north.token, ROLES), north.token("approver", name="bot", kind="agent")]
     size, refused = north.store.governance.position(), set()
     for token in tokens:
-        caller, client = Caller.with_token(service.app.state.replica, token), service.http(token)
+        caller, client = asyncio.run(Caller.with_token(service.app.state.replica, token)), service.http(token)
         for method, path, permissions in table:
             if permissions and not any(map(caller.may, permissions)):
                 assert send(client, method, path, north).status_code == 403, (path, caller.roles)
@@ -98,7 +99,7 @@ def test_no_route_shows_these_roles_other_peoples_plaintext(service, table, tena
     intent = mail(store.governance, actor="velde", body="Ghent").position
     erasure = store.forget("ada", reason="Ghent", actor="velde").position
     token, shown = tenant.token(role), 0
-    caller, client = Caller.with_token(service.app.state.replica, token), service.http(token)
+    caller, client = asyncio.run(Caller.with_token(service.app.state.replica, token)), service.http(token)
     for method, path, permissions in table:
         for number in (intent, erasure) if not permissions or any(map(caller.may, permissions)) else ():
             answer = send(client, method, path, tenant, number)

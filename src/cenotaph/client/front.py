@@ -1,6 +1,7 @@
 """`Client`: what a `Store` offers for everyday work, over the service."""
 
 from collections.abc import Iterable, Iterator, Mapping
+from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, Unpack
 from uuid import UUID
@@ -103,15 +104,22 @@ class Client(Part):
         self, stream: str, events: Iterable[NewEvent], expected: int | None, derived_at: int | None = None
     ) -> tuple[log.Append, int]:
         """The request, and how many of its events are certainly new, whichever attempt adds them."""
-        checked, listed = [], []
-        for event in events:
-            checked.append(draft := self.draft(event))
-            alone = event.metadata is None and not (self.registry or isinstance(event.data, Divisible))
-            listed.append(sent.NewEvent.of(draft, versioned=bool(self.registry or event.schema_version), alone=alone))
-        drafts.append(stream, checked, expected, derived_at)
-        for actor in {draft.form.actor for draft in checked}:
+        typed = self.registry is not None
+        draft = self.draft if typed else drafts.draft
+        outgoing = [
+            sent.Outgoing(
+                draft(it),
+                typed or it.schema_version is not None,
+                not typed and it.metadata is None and (type(it.data) is dict or not isinstance(it.data, Divisible)),
+            )
+            for it in islice(events, drafts.MAX_BATCH + 1)
+        ]
+        checked = drafts.append(stream, [it.draft for it in outgoing], expected, derived_at).drafts
+        for actor in {it.form.actor for it in checked}:
             self._connection.require_own(actor)
-        return log.Append(stream, listed, expected, derived_at), [draft.chosen for draft in checked].count(False)
+        return log.Append(stream, sent.to_send(outgoing), expected, derived_at), [it.chosen for it in checked].count(
+            False
+        )
 
     def draft(self, event: NewEvent) -> drafts.Draft:
         """Check and encode an event. This and `destination` are for Cenotaph's own packages."""

@@ -177,8 +177,9 @@ class RemoteGovernance(Part, Gating):
     revoke = remote(
         Governance.revoke,
         "POST /intents/{intent}/revoke",
-        "propose approve",
-        "End an unused contract, or an intent that is waiting. Only an approver may end another's, or an overdue task.",
+        "propose approve privacy",
+        "End an unused contract, or an intent that is waiting. A writer may end its own, and an officer the desk's. "
+        "Only an approver may end any other, or an overdue task.",
         shows="intents",
     )
     contract = remote(

@@ -4,7 +4,8 @@ from collections.abc import Iterable, Iterator
 
 from cenotaph.client import wire
 from cenotaph.client.connection import Connection
-from cenotaph.client.events import NewEvent, Strict
+from cenotaph.client.events import NewEvent, Number, Strict
+from cenotaph.client.log import HEAD
 from cenotaph.client.operations import Operation
 from cenotaph.errors import ForbiddenError, TooLargeError
 from cenotaph.importers.destination import Chunk
@@ -31,10 +32,14 @@ class ImportedRecord(Strict):
 
 
 class Import(Strict):
-    """With `dry_run`, it is checked against the log and not written."""
+    """With `dry_run`, it is checked against the log and not written.
+
+    `after` is where the log ended before the first attempt. With it, a retry still counts what that attempt added.
+    """
 
     records: list[ImportedRecord]
     dry_run: bool = False
+    after: Number | None = None
 
 
 IMPORT = Operation(
@@ -68,12 +73,16 @@ class Sending:
                     self._connection.call(IMPORT, request)
 
     def write(self, chunk: Chunk) -> list[int | None]:
-        return [added for each in self._requests(chunk, dry_run=False) for added in self._connection.call(IMPORT, each)]
+        added = []
+        for request in self._requests(chunk, dry_run=False):
+            request.after = self._connection.call(HEAD).position
+            added += self._connection.call(IMPORT, request)
+        return added
 
     def _requests(self, chunk: Chunk, *, dry_run: bool) -> Iterator[Import]:
         """As few as fit the service's limit."""
         request = Import([], dry_run)
-        room = left = self._connection.identity.body_bytes - len(wire.dumps(Import([], dry_run=True)))
+        room = left = self._connection.identity.body_bytes - len(wire.dumps(Import([], dry_run=True, after=2**63)))
         for line, append in chunk:
             record = ImportedRecord(line, append.stream, [_event(each, self._versioned) for each in append.drafts])
             size = len(wire.dumps(record)) + 1

@@ -4,8 +4,9 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
-from cenotaph.client.events import Code, NewEvent, Number, Receipt, Recorded, Strict
+from cenotaph.client.events import Code, NewEvent, Number, Receipt, Strict
 from cenotaph.client.operations import Operation
+from cenotaph.client.recorded import Recorded
 from cenotaph.client.wire import Time
 from cenotaph.log.events import StreamInfo, type_names
 from cenotaph.log.selection import Query

@@ -1,5 +1,6 @@
 """Pages into events: upcast by the client's own registry, and never handed out long after an erasure."""
 
+import math
 from collections.abc import Collection, Generator, Iterator
 from time import monotonic
 from typing import Any
@@ -8,8 +9,8 @@ from msgspec.structs import replace
 
 from cenotaph.client import log
 from cenotaph.client.connection import Connection
-from cenotaph.client.events import Recorded
 from cenotaph.client.log import Changes, Follow, Page, Read
+from cenotaph.client.recorded import Recorded
 from cenotaph.errors import InputError, NotFoundError
 from cenotaph.log.delivery import Delivery
 from cenotaph.log.events import Event
@@ -19,6 +20,8 @@ from cenotaph.log.selection import Query
 
 _POLL_SECONDS = 1
 """How long the service is asked to wait for news. It is also how long `stop` can take."""
+_LEAST_LEASE_SECONDS = LEASE_SECONDS / 2
+"""Over a slow link a lease has run out when it arrives, and each event would cost a round trip."""
 
 
 class Reader:
@@ -49,8 +52,9 @@ class Reader:
         )
         passing = Passing(self, query)
         while request:
+            asked = monotonic()
             page: Page = self.connection.call(log.READ, request)
-            stale = yield from passing.hand_out(page)
+            stale = yield from passing.hand_out(page, asked)
             request = _from(stale, request, page) if stale else None if passing.left == 0 else page.next
 
     def one(self, reference: str | int) -> Event:
@@ -89,9 +93,13 @@ class Passing:
         """How many more records may be begun. All the pieces of the last one may still be due."""
         self._position, self._given = 0, list[str]()
 
-    def hand_out(self, page: Page | Changes) -> Generator[Event, None, Event | None]:
-        """Return the first event that was held back, if the page went out of date. Fetch again from its record."""
-        given, deadline = list(self._given), monotonic() + LEASE_SECONDS
+    def hand_out(self, page: Page | Changes, asked: float) -> Generator[Event, None, Event | None]:
+        """Return the first event that was held back, if the page went out of date. Fetch again from its record.
+
+        A lease runs from when its request was sent, which for the page is `asked`. The first event needs none: it
+        answers the call that fetched the page.
+        """
+        given, deadline = list(self._given), math.inf
         for recorded in page.events:
             for event in self._reader.upcast(recorded, self._types)[:: self._order]:
                 begun = event.position == self._position
@@ -101,9 +109,11 @@ class Passing:
                 if not begun and self.left == 0:
                     return None
                 if monotonic() > deadline:
+                    asked = monotonic()
                     if self._reader.connection.call(log.HEAD).generation != page.generation:
                         return event
-                    deadline = monotonic() + LEASE_SECONDS
+                    deadline = max(asked + LEASE_SECONDS, monotonic() + _LEAST_LEASE_SECONDS)
+                deadline = asked + LEASE_SECONDS if deadline == math.inf else deadline
                 if not begun:
                     self._position, self._given, given = event.position, [], []
                     self.left = self.left and self.left - 1
@@ -124,8 +134,9 @@ class RemoteSubscription(Delivery):
         wait = min(_POLL_SECONDS, self._reader.connection.longest_wait) if self._follow else 0
         while not self._stopping.is_set():
             request = Follow(**self._reader.topics(self._query), after=self.position, wait=wait)
+            asked = monotonic()
             changes: Changes = self._reader.connection.call(log.FOLLOW, request)
-            events = passing.hand_out(changes)
+            events = passing.hand_out(changes, asked)
             try:
                 while True:
                     event = next(events)

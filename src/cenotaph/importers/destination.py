@@ -6,7 +6,7 @@ from typing import Protocol
 
 from cenotaph.errors import ConflictError, InputError, SubjectErasedError
 from cenotaph.log.drafts import Append, Draft
-from cenotaph.log.events import NewEvent
+from cenotaph.log.events import Appended, NewEvent
 from cenotaph.tenant import Tenant
 
 Chunk = list[tuple[str, Append]]
@@ -64,11 +64,14 @@ class Local:
                         self._writer.rehearse([append])
 
     def write(self, chunk: Chunk) -> list[int | None]:
+        return [None if done is None else done.added for done in self.append(chunk)]
+
+    def append(self, chunk: Chunk) -> list[Appended | None]:
         permitted = self._permitted(chunk)
         while True:
             try:
                 results = dict(zip(permitted, self._writer.append([*permitted.values()]), strict=True))
-                return [results[at].added if at in results else None for at in range(len(chunk))]
+                return list(map(results.get, range(len(chunk))))
             except SubjectErasedError:
                 # Someone was forgotten a moment ago.
                 if len(fewer := self._permitted(chunk)) == len(permitted):

@@ -73,7 +73,7 @@ class Caller:
         """Do work that blocks, in the tenant's turn. `slow` stands for its operation, if that can take long."""
 
         def checked() -> T:
-            if time.monotonic() > self._checked + _TRUSTED_SECONDS:
+            if slow or time.monotonic() > self._checked + _TRUSTED_SECONDS:
                 self._refresh()
             return work(*given)
 

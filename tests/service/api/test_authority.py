@@ -104,6 +104,22 @@ def test_an_officer_cannot_redeem_their_own_operation_in_place_of_its_being_carr
     assert next(tenant.store.read("s")).erased
 
 
+def test_an_officer_withdraws_the_desk_s_operations_and_a_reader_sees_no_name_in_them(service):
+    tenant = service.tenant("four-eyes")
+    officer, reader = tenant.http("officer", name="olga"), tenant.http("reader")
+    theirs = tenant.store.governance.propose(Intent(actor="support-bot", subject="ada@example.org", **CALL)).id
+    asked = officer.post(f"{tenant.api}/erasures", json={"subject": "ada@example.org", "reason": "Because"}).json()
+
+    answers = [
+        officer.post(f"{tenant.api}/intents/{it}/revoke", json={"reason": "No"}) for it in (theirs, asked["intent"])
+    ]
+
+    assert (answers[0].status_code, answers[1].json()["status"]) == (403, "revoked")
+    for http, named in (reader, []), (officer, ["ada@", "support-bot", "olga"]):
+        shown = http.get(f"{tenant.api}/events?control=true").raise_for_status().text
+        assert [secret for secret in SECRETS if secret in shown] == named
+
+
 def test_slow_work_takes_turns_and_holds_up_no_erasure(service, tenant, monkeypatch):
     tenant.store.append("s", [NewEvent("Said", 1, subject="ada")])
     auditor, officer = tenant.http("auditor"), tenant.http("officer")

@@ -3,8 +3,10 @@
 from itertools import pairwise
 from typing import Any
 
+import msgspec
+
 from cenotaph.client import events as sent
-from cenotaph.client import importing, log
+from cenotaph.client import ids, importing, log
 from cenotaph.client.events import SLOTS, Part, Receipt
 from cenotaph.errors import InputError
 from cenotaph.importers.destination import Local
@@ -13,6 +15,9 @@ from cenotaph.log.drafts import Append, Cause, Draft, Fingerprint
 from cenotaph.log.events import NewEvent
 from cenotaph.service.access import Caller
 from cenotaph.service.api.routing import serves
+from cenotaph.storage.records import END
+
+_encode = msgspec.json.Encoder().encode
 
 
 @serves(log.APPEND)
@@ -23,9 +28,7 @@ def append(caller: Caller, asked: log.Append) -> Receipt:
 @serves(log.APPEND_MANY)
 def append_many(caller: Caller, asked: log.Appends) -> list[Receipt]:
     appends = [
-        drafts.append(
-            each.stream, [_draft(caller, event) for event in each.events], each.expected_version, each.derived_at
-        )
+        drafts.append(each.stream, _drafts(caller, each.events), each.expected_version, each.derived_at)
         for each in asked.appends
     ]
     return list(map(Receipt.of, caller.store.wiring().writer.append(appends)))
@@ -38,7 +41,14 @@ def import_(caller: Caller, asked: importing.Import) -> list[int | None]:
     if asked.dry_run:
         destination.rehearse([chunk], ids=True)
         return [0] * len(chunk)
-    return destination.write(chunk)
+    added: list[int | None] = []
+    reached = END if asked.after is None else asked.after
+    for (_, record), done in zip(chunk, destination.append(chunk), strict=True):
+        # What lies past `after` was added by this request, in this attempt or in one whose answer was lost.
+        ours = done and done.position and done.position > reached
+        added.append(None if done is None else done.added or (len(record.drafts) if ours else 0))
+        reached = max(reached, (done and done.position) or 0)
+    return added
 
 
 def _imported(caller: Caller, record: importing.ImportedRecord) -> Append:
@@ -51,6 +61,34 @@ def _imported(caller: Caller, record: importing.ImportedRecord) -> Append:
         if event.follows:
             draft.causation = Cause.PREVIOUS
     return drafts.append(record.stream, made, None)
+
+
+def _drafts(caller: Caller, events: list[sent.NewEvent]) -> list[Draft]:
+    """`_draft` for a batch. What was parsed from JSON needs less checking than a program's values do."""
+    own = None if caller.store.registry else ids.parse_if_usual([it.id or "" for it in events])
+    if own is None:
+        return [_draft(caller, it) for it in events]
+    made: list[Draft] = []
+    last, form = None, None
+    for it, raw, plaintext in zip(events, own, _plaintexts(events), strict=True):
+        kind = it.type, it.schema_version, it.source, it.subject, it.purpose, it.parts
+        if form and kind == last and plaintext and it.parts is None:
+            correlation = None if it.correlation_id is None else drafts.identifier(it.correlation_id, "correlation id")
+            causation = None if it.causation_id is None else drafts.identifier(it.causation_id, "causation id")
+            made.append(Draft(form, [plaintext], raw, True, correlation, causation))
+        else:
+            made.append(draft := _draft(caller, it))
+            last, form = kind, draft.form
+    return made
+
+
+def _plaintexts(events: list[sent.NewEvent]) -> list[bytes | None]:
+    """None where the fast encoder may be wrong. Of JSON's values it changes only NaN and infinity, into null."""
+    try:
+        encoded = list(map(_encode, [[it.data] if it.metadata is None else [it.data, it.metadata] for it in events]))
+    except (ValueError, RecursionError, msgspec.MsgspecError):
+        return [None] * len(events)
+    return [None if b"null" in raw or len(raw) > payload.MAX_BYTES else raw for raw in encoded]
 
 
 def _draft(caller: Caller, given: sent.NewEvent) -> Draft:

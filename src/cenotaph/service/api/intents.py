@@ -1,7 +1,6 @@
 """Intents and contracts. The library trusts whoever calls it, so whose an intent is gets checked here."""
 
 import asyncio
-from dataclasses import replace
 from time import monotonic
 from typing import Any
 
@@ -10,7 +9,6 @@ from msgspec.structs import asdict
 from cenotaph.client import desk
 from cenotaph.client import governance as api
 from cenotaph.client.governance import RemoteGovernance, Started
-from cenotaph.client.wire import Withheld
 from cenotaph.errors import ConflictError, ContractError, ForbiddenError
 from cenotaph.governance import tokens
 from cenotaph.governance.declarations import OWN
@@ -20,8 +18,8 @@ from cenotaph.governance.gating import POLL_SECONDS, checked
 from cenotaph.governance.intents import Intent
 from cenotaph.governance.tasks import Task, conclude
 from cenotaph.log import names
-from cenotaph.log.events import Unreadable
 from cenotaph.proofs.control import Outcome, Redemption
+from cenotaph.service import visibility
 from cenotaph.service.access import Caller
 from cenotaph.service.api.routing import serves
 from cenotaph.service.api.watching import Watch
@@ -41,29 +39,6 @@ def _own(caller: Caller, intent: str, *unless: str) -> Proposal:
     return proposal
 
 
-def _shown(caller: Caller, proposals: list[Proposal]) -> list[Proposal]:
-    """As much of each as the caller may see. An auditor's token shows no plaintext, even of its holder's own."""
-    if caller.may("approve") or caller.may("privacy"):
-        return proposals
-    own = [caller.actor] if caller.may("propose") else []
-    outline = caller.may("audit") or caller.may("read")
-    return [each if each.actor in own else _outline(each) for each in proposals if outline or each.actor in own]
-
-
-def _outline(it: Proposal) -> Proposal:
-    """Only what the log has in clear. What is erased still says so."""
-
-    def hidden(value: Any) -> Any:
-        return value if value is None or isinstance(value, Unreadable) else Withheld()
-
-    return replace(
-        it,
-        **{name: hidden(getattr(it, name)) for name in ("actor", "resources", "arguments", "reason")},
-        subjects=tuple(map(hidden, it.subjects)),
-        story=tuple(replace(each, actor=hidden(each.actor), details=hidden(each.details)) for each in it.story),
-    )
-
-
 @serves(api.PROPOSE)
 def propose(caller: Caller, asked: api.NewIntent) -> Proposal:
     return caller.store.governance.propose(_intent(caller, asked))
@@ -76,7 +51,7 @@ def propose_all(caller: Caller, asked: api.NewIntents) -> list[Proposal]:
 
 @serves(RemoteGovernance.explain)
 def explain(caller: Caller, intent: str) -> Proposal:
-    for proposal in _shown(caller, [caller.store.governance.explain(intent)]):
+    for proposal in visibility.intents(caller, [caller.store.governance.explain(intent)]):
         return proposal
     raise ForbiddenError(_NOT_OWN)
 
@@ -85,7 +60,7 @@ def explain(caller: Caller, intent: str) -> Proposal:
 def approvals(caller: Caller, asked: Any) -> list[Proposal]:
     # A writer's page is counted among their own.
     limit = asked.limit if any(map(caller.may, ("approve", "privacy", "audit", "read"))) else None
-    return _shown(caller, caller.store.governance.approvals(asked.after, limit))[: asked.limit]
+    return visibility.intents(caller, caller.store.governance.approvals(asked.after, limit))[: asked.limit]
 
 
 @serves(desk.EFFECTS)
@@ -114,7 +89,9 @@ async def wait(caller: Caller, asked: api.Wait, intent: str) -> Proposal:
 
 @serves(RemoteGovernance.revoke)
 def revoke(caller: Caller, asked: Any, intent: str) -> Proposal:
-    if _own(caller, intent, "approve").status == "running":
+    proposal = _own(caller, intent, "approve", "privacy")
+    own = proposal.actor == caller.actor and caller.may("propose")
+    if proposal.status == "running" or not (own or (proposal.action in visibility.DESK and caller.may("privacy"))):
         caller.require("approve")
     return caller.store.governance.revoke(intent, by=caller.actor, reason=asked.reason)
 

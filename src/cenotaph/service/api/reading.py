@@ -9,13 +9,14 @@ from msgspec import Raw
 from msgspec.structs import asdict, replace
 
 from cenotaph.client import log, wire
-from cenotaph.client.events import Recorded
 from cenotaph.client.log import PAGE_EVENTS, Head, Page
+from cenotaph.client.recorded import Recorded
 from cenotaph.errors import InputError
 from cenotaph.log import reader
 from cenotaph.log.events import Event, StreamInfo
 from cenotaph.log.feed import Feed
 from cenotaph.log.selection import Query, stream_number
+from cenotaph.service import visibility
 from cenotaph.service.access import Caller
 from cenotaph.service.api.routing import serves
 from cenotaph.storage.records import END
@@ -34,11 +35,15 @@ class Batch(NamedTuple):
     records: int
 
 
+def _recorded(caller: Caller, event: Event) -> Recorded:
+    return Recorded.of(visibility.control_record(caller, event) if event.type[0] == "$" else event)
+
+
 def gather(caller: Caller, groups: Iterable[list[Event]]) -> Batch:
     events, positions, size, count, last = [], [], 0, 0, None
     for group in groups:
         for event in group:
-            events.append(Raw(raw := wire.dumps(Recorded.of(event))))
+            events.append(Raw(raw := wire.dumps(_recorded(caller, event))))
             positions.append(event.position)
             size += len(raw)
         count += 1
@@ -96,7 +101,7 @@ def _at(source: Feed, query: Query, positions: list[int]) -> Iterable[list[Event
 def find(caller: Caller, asked: log.Find) -> Recorded:
     event = feed(caller, raw=asked.raw).one(asked.reference)
     caller.record_read("events", [event.position])
-    return Recorded.of(event)
+    return _recorded(caller, event)
 
 
 @serves(log.CHANGED)

@@ -14,9 +14,9 @@ from starlette.responses import Response, StreamingResponse
 from cenotaph.client import wire
 from cenotaph.client.events import Strict
 from cenotaph.client.operations import JSON, RESULT_HEADER, TEXT, Operation, misnamed
-from cenotaph.client.wire import Withheld
 from cenotaph.errors import InputError
 from cenotaph.governance.evidence import Proposal
+from cenotaph.service import visibility
 from cenotaph.service.access import Caller, needs
 from cenotaph.service.limits import check_depth
 
@@ -110,7 +110,7 @@ def _personal(caller: Caller, result: Any) -> list[int]:
     return [
         each.number if hasattr(each, "number") else each.position
         for each in (result if isinstance(result, list) else [result])
-        if not (isinstance(each, Proposal) and (each.actor == caller.actor or each.arguments == Withheld()))
+        if not isinstance(each, Proposal) or visibility.is_personal(caller, each)
     ]
 
 

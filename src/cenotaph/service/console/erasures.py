@@ -7,15 +7,11 @@ from uuid import UUID
 from fastapi import Response
 
 from cenotaph.errors import NotFoundError
-from cenotaph.governance.declarations import OWN
 from cenotaph.governance.evidence import Proposal
 from cenotaph.service.console.approvals import show_intent
 from cenotaph.service.console.pages import PAGE_SIZE, Number, Officer, Page, Start, paged, routes
 from cenotaph.service.console.rendering import download
-
-# An officer sees these intents, and not those of agents or administrators.
-_DESK = {OWN + name for name in ("forget", "redact", "correct", "expire", "readmit", "link", "hold", "release")}
-_DESK |= {OWN + name for name in ("restrict", "unrestrict", "export", "find", "show", "request", "answer")}
+from cenotaph.service.visibility import DESK
 
 router = routes("/{tenant}/erasures")
 
@@ -26,7 +22,7 @@ def listing(page: Officer, show: Literal["done", "waiting"] = "done", start: Sta
     if show == "done":
         latest = store.wiring().tombstones.latest(start or None, PAGE_SIZE + 1)
         return page.show("erasures", show=show, found=paged(latest, start, lambda each: each.position or 0))
-    cases = (case for case, _ in store.wiring().gate.unfinished(start) if case.body.action in _DESK and case.readable)
+    cases = (case for case, _ in store.wiring().gate.unfinished(start) if case.body.action in DESK and case.readable)
     waiting = (store.governance.explain(case.position) for case in islice(cases, PAGE_SIZE + 1))
     found = paged(waiting, start, lambda each: each.position)
     page.read("intents", [each.position for each in found.items])
@@ -35,7 +31,7 @@ def listing(page: Officer, show: Literal["done", "waiting"] = "done", start: Sta
 
 def _operation(page: Page, intent: UUID) -> Proposal:
     proposal = page.caller.store.governance.explain(intent)
-    if proposal.action not in _DESK:
+    if proposal.action not in DESK:
         raise NotFoundError("there is no such operation")
     return proposal
 

@@ -1,5 +1,6 @@
 """Agents' runs: the list, one run's timeline, and the causes of one event."""
 
+from dataclasses import replace
 from typing import Annotated
 
 from fastapi import Response
@@ -12,6 +13,7 @@ from cenotaph.log import names
 from cenotaph.log.drafts import PROVISIONAL
 from cenotaph.log.events import Event
 from cenotaph.privacy.traces import ROOT
+from cenotaph.service import visibility
 from cenotaph.service.console import timeline
 from cenotaph.service.console.pages import PAGE_SIZE, Number, Page, Slice, Start, paged, routes, visitor
 from cenotaph.service.console.subjects import identifier_of, number_of
@@ -77,7 +79,12 @@ def one(page: Reader, position: Number, start: Start = 0) -> Response:
 @router.get("/events/{position}")
 def causes(page: Reader, position: Number) -> Response:
     event = _event(page, position)
-    links = agents.trace(page.caller.store, position, limit=_LINKS)
+    caller = page.caller
+    links = [
+        replace(link, intent=link.intent and visibility.intents(caller, [link.intent])[0])
+        for link in agents.trace(caller.store, position, limit=_LINKS)
+    ]
+    page.read("intents", [it.position for link in links if (it := link.intent) and visibility.is_personal(caller, it)])
     page.read("events", [entry.position for link in links for entry in (link.entry, *link.branches)])
     people = [each for each in event.subjects if not str(each).startswith(PROVISIONAL)]
     return page.show("trace", event=event, people=people, links=links, cut=len(links) == _LINKS)
