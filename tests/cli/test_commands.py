@@ -8,7 +8,7 @@ from subprocess import PIPE, run
 import click
 import pytest
 
-from cenotaph import NewEvent, Store
+from cenotaph import EventModel, NewEvent, NotPersonal, Personal, Store
 from cenotaph.cli import main, output
 from tests.importers.samples import conversation, lines
 
@@ -52,6 +52,18 @@ def test_people_get_aligned_tables_in_which_erased_is_plain_to_see(filled):
     assert (first[heading.index("Data") :], last[heading.index("Data") :]) == ("[erased]", "12")
     assert "chat-2" in filled.cli("streams").stdout
     assert re.search(r"^Events +3$", filled.cli("status").stdout, re.MULTILINE)
+
+
+def test_a_field_that_is_erased_is_told_from_one_that_is_null(local_site):
+    class Paid(EventModel):
+        note: Personal[str]
+        tip: NotPersonal[int | None]
+
+    store = local_site.create()
+    store.append("order", [NewEvent.of(Paid(note="a bicycle", tip=None), subject="ada")])
+    store.forget("ada", reason="asked")
+
+    assert local_site.cli("read").stdout.endswith(' [erased: note] {"note":null,"tip":null}\n')
 
 
 def test_status_counts_neither_a_restriction_as_an_erasure_nor_an_id_as_a_stream(filled):

@@ -198,10 +198,13 @@ def _follow(store: "Store | Client", stream: str | None, filters: dict[str, Any]
 
 
 def _row(event: "Event") -> tuple[object, ...]:
-    from cenotaph.log.events import Unreadable
-
-    data = event.data
-    shown = output.readable(data) if isinstance(data, Unreadable) else output.to_json(event.to_dict()["data"])
+    plain = event.to_dict()
+    shown = output.to_json(plain["data"])
+    if gaps := [path for path in plain["unreadable"] if path.startswith("data")]:
+        why = ", ".join(state for state in ("erased", "restricted", "lost") if plain[state])
+        # In JSON a field that cannot be read is null, which alone would look like one that is empty.
+        fields = ", ".join(path.removeprefix("data/").replace("/", ".") for path in gaps)
+        shown = f"[{why}]" if gaps == ["data"] else f"[{why}: {fields}] {shown}"
     return event.position, output.when(event.time), event.stream, event.version, event.type, shown
 
 

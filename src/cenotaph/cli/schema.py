@@ -91,6 +91,7 @@ def export(place: Place, out: Path | None, registry: str | None, upcasters: Path
     if out:
         require_folder(out)
         files.write(out, text)
+        say(f"Wrote the schemas to {out}.")
     else:
         sys.stdout.buffer.write(text)
 
