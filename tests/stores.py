@@ -99,6 +99,10 @@ def site(request, tmp_path, monkeypatch):
         yield made
 
 
+sqlite_only = pytest.mark.parametrize("site", ["sqlite"], indirect=True)
+"""For a test that takes `site` or `store`, and does not depend on the database."""
+
+
 @pytest.fixture
 def store(site):
     return site.create()

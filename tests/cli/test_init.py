@@ -3,10 +3,12 @@
 import socket
 import stat
 from contextlib import closing
+from functools import cache
 
 import pytest
 
 from cenotaph import AccessDeniedError, NewEvent
+from cenotaph.keys.local_format import _Stretch
 from tests.stores import Site
 
 APPEND = ("append", "chat", "Said", "--subject", "ada")
@@ -95,6 +97,7 @@ def test_local_keys_are_not_made_anew_for_a_database_that_has_a_store(tmp_path, 
 
 
 def test_a_passphrase_guards_payloads_and_verify_needs_none(local_site, monkeypatch):
+    monkeypatch.setattr(_Stretch, "cipher", cache(_Stretch.cipher))  # scrypt is slow by design.
     made = local_site.cli("init", "--passphrase", input="open sesame\nopen sesame\n")
     assert "sesame" not in made.output
     assert "passphrase" in local_site.cli(*APPEND, input="1", code=1).stderr.lower()

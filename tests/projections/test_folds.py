@@ -5,6 +5,7 @@ import pytest
 from cenotaph import CorruptError, Erased, InputError, Registry, Step, Store
 from tests.projections import shop
 from tests.projections.shop import Texts, note
+from tests.stores import sqlite_only
 
 
 @pytest.fixture(autouse=True)
@@ -83,6 +84,7 @@ def test_a_fixed_upcaster_rebuilds_the_snapshot(site, store):
     assert state(lambda text: text.strip()) == ["a", "b"]
 
 
+@sqlite_only
 def test_a_fold_with_other_code_or_settings_does_not_use_the_snapshot(store):
     class Suffixed(Texts):
         def __init__(self, suffix):
@@ -110,6 +112,7 @@ def test_a_changed_snapshot_is_an_error_until_it_is_rebuilt(site, store):
     assert texts.verify().matches
 
 
+@sqlite_only
 def test_verify_notices_a_fold_that_is_not_a_function_of_the_log(store):
     class Impure(Texts):
         def apply(self, state, event):

@@ -6,6 +6,7 @@ import pytest
 from cenotaph import ConflictError, InputError, NotFoundError, ReadModel, Store
 from tests.projections.shop import Notes, RebuiltNotes, note, notes, rows, texts
 from tests.servers import wait_until
+from tests.stores import sqlite_only
 
 
 def declare(site):
@@ -148,6 +149,7 @@ def test_verify_catches_an_edited_row_and_rebuild_mends_it(site, store):
     assert listed == [("notes", "read model", True), ("texts", "fold", False)]
 
 
+@sqlite_only
 def test_verify_catches_a_forget_that_leaves_data_behind(store):
     class Careless(Notes):
         def forget(self, db, tombstone):

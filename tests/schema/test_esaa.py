@@ -7,6 +7,7 @@ import pytest
 
 from tests.inputs import real_input
 from tests.servers import CHECKOUT
+from tests.stores import sqlite_only
 
 
 def board(site, version):
@@ -31,6 +32,7 @@ def lines(*events, start=1):
 
 
 @pytest.mark.parametrize("version", ["0.4.0", "0.4.1"])
+@sqlite_only
 def test_the_task_board_has_the_hash_that_esaa_recorded(site, version):
     site.create()
     roadmap = json.loads(real_input(f"esaa/v{version}/roadmap.json").read_text())
@@ -39,6 +41,7 @@ def test_the_task_board_has_the_hash_that_esaa_recorded(site, version):
     assert board(site, version)[-1] == roadmap["meta"]["run"]["projection_hash_sha256"]
 
 
+@sqlite_only
 def test_the_log_with_retired_actions_reads(site):
     site.create()
     site.cli("import", real_input("esaa/v0.3.0/activity.jsonl"), "--format", "esaa", "--stream", "board")

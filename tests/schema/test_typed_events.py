@@ -21,6 +21,7 @@ from cenotaph import (
     SubjectId,
 )
 from tests.servers import CHECKOUT
+from tests.stores import sqlite_only
 
 
 class Party(BaseModel):
@@ -91,6 +92,7 @@ def test_forgetting_one_party_leaves_the_other_both_roles_and_the_order(site, st
     assert store.verify(deep=True).purged_parts
 
 
+@sqlite_only
 def test_erased_fields_get_past_constraints_and_validators(store):
     store.append("s", [NewEvent.of(PAID, subject="clerk", metadata={"till": 4})])
     store.forget("clerk", reason="asked")
@@ -101,6 +103,7 @@ def test_erased_fields_get_past_constraints_and_validators(store):
     assert event.data.parties == PAID.parties
 
 
+@sqlite_only
 def test_both_people_in_an_event_can_be_forgotten_in_turn(store):
     store.append("s", [NewEvent.of(PAID, subject=None)])
     for name in ("Tomas", "Marta"):
@@ -111,6 +114,7 @@ def test_both_people_in_an_event_can_be_forgotten_in_turn(store):
     assert store.verify(deep=True).erasures == 2
 
 
+@sqlite_only
 def test_a_field_that_identifies_someone_goes_with_them(store):
     mail = Mailed(to="Marta@example.org", body="hello", copies=["tomas", "ines"])
     store.append("s", [NewEvent.of(mail, subject="sender")])
@@ -140,6 +144,7 @@ def test_an_event_with_no_personal_field_is_still_its_subjects(site):
     assert (event.data.count, event.stream[0]) == (3, "#")
 
 
+@sqlite_only
 def test_plain_data_of_a_registered_type_is_checked_and_divided(store):
     store.append("s", [NewEvent("shop.Paid", PAID.model_dump(mode="json"), subject="clerk")])
     with pytest.raises(InputError, match=r"not a shop\.Paid: amount: decimal_parsing") as refused:
@@ -230,7 +235,8 @@ with Store.open(registry=Registry(Said)) as store:
             print(event.data.text.lower())
 """
     )
-    command = [sys.executable, "-m", "mypy", "--strict", "--cache-dir", CHECKOUT / ".mypy_cache/user", "user.py"]
+    # The project's own check has left the libraries in this cache.
+    command = [sys.executable, "-m", "mypy", "--strict", "--cache-dir", CHECKOUT / ".mypy_cache", "user.py"]
     report = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=False).stdout
 
     [error] = [line for line in report.splitlines() if ": error:" in line]

@@ -15,6 +15,7 @@ from cenotaph import (
     Step,
     load_steps,
 )
+from tests.stores import sqlite_only
 
 
 class SignupV1(EventModel, name="Signup"):
@@ -76,6 +77,7 @@ def test_steps_chain_say_what_they_made_up_and_change_no_stored_byte(site):
     assert site.sql("SELECT * FROM events ORDER BY position") == stored
 
 
+@sqlite_only
 def test_an_unguarded_upcaster_passes_erased_fields_through(site):
     store = site.create()
     store.append("s", [NewEvent.of(OLD, subject=who) for who in ("marta", "tomas")])
@@ -134,6 +136,7 @@ def test_paths_reach_into_lists_and_renames_can_swap(local_site):
     assert event.data == {"a": 2, "b": 1, "people": [{"name": "Ines", "size": 4}, {"name": "Bo", "size": 2}]}
 
 
+@sqlite_only
 def test_an_older_reader_says_so_and_verify_needs_no_schemas(site):
     store = site.create(registry=TODAY)
     today = Signup(email="m@x", middle_name=None, first="M", last="V", tier="free", locale="nl", language="nl")
@@ -177,6 +180,7 @@ def test_a_broken_chain_is_refused_at_registration(entries, cause):
         Registry(*entries)
 
 
+@sqlite_only
 def test_steps_can_be_declared_in_a_file_that_the_settings_name(site):
     site.create().append("s", [NewEvent("Joined", {"mail": "m@x", "fax": "1"}, subject="marta")])
     steps = '[[step]]\ntype = "Joined"\nversion = 1\nto = "Signup"\nrename = { mail = "email" }\ndrop = ["fax"]\n'
