@@ -166,12 +166,14 @@ def test_anthropics_form_goes_both_ways(log):
     use = {"type": "tool_use", "id": "t1", "name": "look", "input": {"what": "x"}}
     reply = {"role": "assistant", "content": [thought, {"type": "text", "text": "Looking"}, use], "usage": {"n": 1}}
     model = Model(reply, {"content": [{"type": "text", "text": "Found"}]})
+    pdf = {"type": "file", "file": {"file_data": "data:application/pdf;base64,AAAA"}}
     with Run(log, "run", subject="ada") as run:
-        run.say([{"type": "image_url", "image_url": {"url": "data:image/png;base64,AAAA"}}])
+        run.say([{"type": "image_url", "image_url": {"url": "data:image/png;base64,AAAA"}}, pdf])
         run.say("What is it?")
         assert run.act(model, form="anthropic", instructions="Be kind", tools=[look], max_tokens=9) == "Found"
 
     image = {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": "AAAA"}}
+    document = {"type": "document", "source": image["source"] | {"media_type": "application/pdf"}}
     result = {"type": "tool_result", "tool_use_id": "t1", "content": [{"type": "text", "text": "x" * 10}]}
     last = model.requests[1]
     assert (last["system"], last["max_tokens"], last["tools"][0]["input_schema"]["required"]) == (
@@ -180,7 +182,7 @@ def test_anthropics_form_goes_both_ways(log):
         ["what"],
     )
     assert last["messages"] == [
-        {"role": "user", "content": [image, {"type": "text", "text": "What is it?"}]},
+        {"role": "user", "content": [image, document, {"type": "text", "text": "What is it?"}]},
         {"role": "assistant", "content": reply["content"]},
         {"role": "user", "content": [result]},
     ]

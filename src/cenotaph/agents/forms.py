@@ -36,7 +36,7 @@ def answer(reply: Any) -> tuple[Chat, Any]:
     ]
     rest = {"tool_calls": calls, THINKING: [b for b in blocks if b.get("type") in ("thinking", "redacted_thinking")]}
     text = "".join(b["text"] for b in blocks if b.get("type") == "text")
-    return {"content": text or None} | {key: each for key, each in rest.items() if each}, usage
+    return {"content": text or (None if calls else "")} | {key: each for key, each in rest.items() if each}, usage
 
 
 def arguments_of(call: Chat) -> Any:
@@ -55,7 +55,7 @@ def anthropic(messages: Sequence[Chat], failures: Collection[int]) -> Chat:
     used: set[str] = set()
     unanswered: list[str] = []
     for place, message in enumerate(messages):
-        role, blocks = message["role"], _blocks(message.get("content"))
+        role, blocks = message["role"], _blocks(message.get("content") or message.get("refusal"))
         if role in ("system", "developer"):
             system += (block["text"] for block in blocks if "text" in block)
             continue
@@ -83,15 +83,26 @@ def anthropic(messages: Sequence[Chat], failures: Collection[int]) -> Chat:
 
 def _blocks(content: Any) -> list[Chat]:
     parts = content if isinstance(content, list) else [content]
-    return [_block(part) for part in parts if part not in (None, "")]
+    return [block for part in parts if part is not None and (block := _block(part)).get("text") != ""]
 
 
 def _block(part: Any) -> Chat:
-    if not (isinstance(part, dict) and "type" in part):
-        return {"type": "text", "text": shown(part)}
-    if part["type"] != "image_url":
-        return part
-    url = part["image_url"]["url"]
+    """A part that is not one of OpenAI's is taken to be Anthropic's own."""
+    match part:
+        case {"type": "input_text" | "output_text", "text": text} | {"type": "refusal", "refusal": text}:
+            return {"type": "text", "text": text}
+        case {"type": "image_url", "image_url": {"url": str(url)} | str(url)}:
+            return {"type": "image", "source": _source(url)}
+        case {"type": "file", "file": {"file_data": str(url)}} if url.startswith("data:application/pdf;"):
+            return {"type": "document", "source": _source(url)}
+        case {"type": "file" | "input_file" | "input_image" | "input_audio" as kind}:
+            raise InputError(f"a message has a part of OpenAI's type {kind}, which Anthropic's form cannot hold")
+        case {"type": _}:
+            return dict(part)
+    return {"type": "text", "text": shown(part)}
+
+
+def _source(url: str) -> Chat:
     if inline := _DATA_URL.fullmatch(url):
-        return {"type": "image", "source": {"type": "base64", "media_type": inline[1], "data": inline[2]}}
-    return {"type": "image", "source": {"type": "url", "url": url}}
+        return {"type": "base64", "media_type": inline[1], "data": inline[2]}
+    return {"type": "url", "url": url}
