@@ -112,8 +112,8 @@ def import_(place: Place, /, file: BinaryIO, as_json: bool, **options: Any) -> N
         note("An ESAA log names no person, so its events are about nobody. Use --subject if that is wrong.")
     if done.format == "zymi" and not (options["subject"] or options["subject_field"] or options["no_subject"]):
         note(
-            "A run whose inputs name nobody is its own subject, so forget it by its name. "
-            "`find` shows which runs mention someone."
+            "A run whose inputs have no field for a person is its own subject, so forgetting a person does not reach "
+            "it. Use `find` to see which runs mention them, and forget each by the subject that `runs` shows."
         )
     if as_json:
         output.json_lines([done])
