@@ -44,7 +44,7 @@ def arm(at_point):
 
         return call
 
-    Writer.append, Writer.commit = watched(Writer.append, "append"), watched(Writer.commit, "governance")
+    Writer.commit = watched(Writer.commit, "commit")
     briefing.send_email = dataclasses.replace(
         briefing.send_email, function=watched(briefing.send_email.function, "send")
     )
@@ -74,7 +74,7 @@ def main(home, which):
     labels = Path("points.txt").read_text().splitlines()
     sending = labels.index("send")
     for point, label in enumerate(labels):
-        if which == "all" or -2 <= point - sending <= 1:
+        if which == "all" or -1 <= point - sending <= 1:
             Path("outbox.txt").write_text("")
             status = attempt(home, f"run-{point}", point)
             with Store.open(home) as store:

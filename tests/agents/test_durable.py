@@ -362,3 +362,67 @@ def test_malformed_events_do_not_stop_the_readers(log):
         assert context(log, f"run-{n}").anthropic().keys() == {"messages"}
         assert trace(log, last)[-1].to_dict()["position"] == last
     assert [each.to_dict()["parent"] for each in runs(log)] == [None] * 3
+
+
+def test_a_function_with_a_gate_of_its_own_waits_and_is_not_in_doubt(log):
+    sent = []
+
+    @log.governance.gate("send_email", actor="bot", subject="ada")
+    def send(to):
+        sent.append(to)
+
+    def work(name):
+        go(log, name, lambda run: run.call(send, to=name), subject="ada")
+
+    for name, decide in {"yes": log.governance.grant, "no": log.governance.deny}.items():
+        with pytest.raises(ApprovalPendingError) as pending:
+            work(name)
+        decide(pending.value.intent, by="sam", reason="Checked")
+
+    work("yes")
+    with pytest.raises(DeniedError) as denied:
+        work("no")
+    assert (sent, type(denied.value)) == (["yes"], DeniedError)
+
+
+def test_a_call_that_was_cancelled_is_not_made_again_by_a_retry(log):
+    sent = []
+
+    async def send():
+        sent.append(1)
+        asyncio.current_task().cancel()
+        await asyncio.Event().wait()
+
+    async def program():
+        async with AsyncRun(log, "run", subject="ada") as run:
+            ends = [await asyncio.gather(run.call(send), return_exceptions=True) for _ in range(2)]
+            assert [type(end) for [end] in ends] == [asyncio.CancelledError, InDoubtError]
+
+    with pytest.raises(InDoubtError):
+        asyncio.run(program())
+    assert sent == [1]
+
+
+def test_a_turn_that_is_delivered_again_to_an_open_run_goes_on_from_where_it_was(log):
+    (send, sent), divisors = mailer(), [1, 0]
+
+    def turn(run):
+        return [run.step("mail", lambda run: run.call(send, to="a")), run.call(send, to="b"), 1 // divisors.pop()]
+
+    with Run(log, "run", subject="ada", conversation=True) as run:
+        with pytest.raises(ZeroDivisionError):
+            run.step("m1", turn)
+        assert run.step("m1", turn) == run.step("m1", turn) == ["sent 1", "sent 2", 1]
+    assert sent == ["a", "b"]
+
+
+def test_a_turn_reads_only_what_is_new(log, monkeypatch):
+    read, events, costs = log.read, [], []
+    monkeypatch.setattr(log, "read", lambda *args, **filters: (events.append(1) or e for e in read(*args, **filters)))
+
+    for key in "abcd":
+        with Run(log, "run", subject="ada", conversation=True) as run:
+            run.step(key, lambda run: [run.say("hello"), run.ask(Model())])
+        costs.append(len(events))
+        events.clear()
+    assert costs[1] == costs[3]

@@ -5,7 +5,7 @@ import pytest
 from cenotaph import Erased, EventModel, Fold, InputError, NewEvent, Personal, Restricted, SubjectErasedError
 from cenotaph.agents import ChangedError, Run, UnreadableError, context, fork, history, request, resume, runs
 from cenotaph.agents import vocabulary as v
-from tests.agents.acting import WHY, Model, crashing, found, go, mailer
+from tests.agents.acting import WHY, Crash, Model, crash, crashing, found, go, mailer
 from tests.projections.shop import Notes, notes, rows
 
 SECRET = "Marta Velde lives in Ghent"
@@ -86,17 +86,30 @@ CHANGES = {
 
 
 @pytest.mark.parametrize("cause", CHANGES)
-def test_an_answer_is_not_recorded_if_a_source_went_while_the_model_worked(log, cause):
-    change, error = CHANGES[cause]
+def test_an_answer_is_not_recorded_if_a_source_went_at_the_last_moment(log, cause, monkeypatch):
+    (change, error), append = CHANGES[cause], log.append
 
-    def model(messages):
-        change(log)
-        return parrot(messages)
+    def overtaken(stream, events, **conditions):
+        if events[0].type == v.Summarized.event_name:
+            change(log)
+        return append(stream, events, **conditions)
 
+    monkeypatch.setattr(log, "append", overtaken)
     with pytest.raises(error), Run(log, "run", subject="ada", purpose="chat") as run:  # noqa: PT012
         run.say(SECRET)
-        run.summarize(model, keep=0)
+        run.summarize(parrot, keep=0)
     assert history(log, "run").entries[-1].is_a(v.ModelCalled)
+
+
+@pytest.mark.parametrize("cause", ["forget", "purpose", "redact"])
+def test_a_call_whose_arguments_went_meanwhile_keeps_only_its_status(log, cause):
+    change, error = CHANGES[cause]
+
+    with pytest.raises(error), Run(log, "run", subject="ada", purpose="chat") as run:
+        run.call(lambda text: change(log) and text, text=SECRET)
+
+    assert [each.status for each in history(log, "run").activities.values()] == ["done"]
+    assert "Velde" not in str([each.to_dict() for each in log.read_all()])
 
 
 def test_another_persons_erasure_does_not_disturb_a_run(log):
@@ -105,6 +118,25 @@ def test_another_persons_erasure_does_not_disturb_a_run(log):
         run.say("hello")
         run.ask(lambda messages: log.forget("bob", **WHY).status)
         assert run.ask(parrot)["content"] == "hello / completed"
+
+
+def test_an_unfinished_turn_does_not_repeat_a_call_that_was_erased_with_someone_else(log):
+    send, sent = mailer()
+
+    def turn(key, who, work):
+        return go(log, "group", lambda run: run.step(key, work, subject=who), subject=None, conversation=True)
+
+    turn("1", "marta", lambda run: run.say(SECRET))
+    with pytest.raises(Crash):
+        turn("2", "tomas", lambda run: crash(run.ask(parrot), run.call(send, to="a")))
+    with pytest.raises(Crash):
+        turn("3", "marta", lambda run: run.call(mailer(crash)[0], to="b"))
+    log.forget("marta", **WHY)
+    turn("4", "tomas", lambda run: None)
+
+    with pytest.raises(UnreadableError):
+        turn("2", "tomas", lambda run: [run.ask(parrot), run.call(send, to="a")])
+    assert sent == ["a"]
 
 
 def test_a_conversation_goes_on_without_someone_who_was_forgotten(log):

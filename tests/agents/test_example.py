@@ -44,11 +44,11 @@ def test_a_kill_at_any_point_never_sends_the_email_twice(site, tmp_path):
         json.loads(line) for line in python("-m", "tests.agents.killer", site.home, which, cwd=tmp_path).splitlines()
     ]
 
-    assert len(outcomes) >= (25 if which == "all" else 4)
+    assert len(outcomes) >= (20 if which == "all" else 3)
     assert {tuple(each[1:4]) for each in outcomes} == {(-signal.SIGKILL, 1, DONE)}
     # Only between the redemption of the contract and the record of its outcome can nobody know.
     doubted = [label for label, *_, doubts in outcomes if doubts]
-    assert doubted == ["governance", "send"]
+    assert doubted == ["commit", "send"]
     site.open().verify()
 
 

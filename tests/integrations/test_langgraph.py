@@ -19,7 +19,7 @@ from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.types import Command, interrupt
 
 from cenotaph import Erased, InputError, SubjectErasedError
-from cenotaph.agents import UnreadableError
+from cenotaph.agents import ChangedError, UnreadableError
 from cenotaph.integrations.langgraph import CenotaphSaver
 
 ADA, BEN = "ada@example.org", "ben@example.org"
@@ -274,3 +274,15 @@ def test_a_checkpoint_written_across_a_deletion_elsewhere_is_whole(local_site):
 
     for name in ("t", "copy"):
         assert [each.checkpoint["channel_values"] for each in other.list(thread(name))] == [{"items": [1, 2]}]
+
+
+def test_a_running_graph_does_not_store_again_what_was_redacted(local_site):
+    store = local_site.create()
+
+    def answer(state):
+        store.privacy.redact("Ghent", reason="asked", actor="olga")
+        return {"messages": [AIMessage(state["messages"][0].content)]}
+
+    with pytest.raises(ChangedError):
+        say(chat(saver_on(store), answer), "I live in Ghent", durability="sync")
+    assert "Ghent" not in str([event.data for event in store.read_all()])

@@ -20,7 +20,7 @@ from agents.testing import ModelStep, ScriptedModel, assistant_message, function
 from openai.types.responses import ResponseFunctionShellToolCall
 
 from cenotaph import ApprovalPendingError, ConflictError, NotFoundError, SubjectErasedError
-from cenotaph.agents import UnreadableError, context, trace
+from cenotaph.agents import ChangedError, UnreadableError, context, trace
 from cenotaph.integrations.openai_agents import CenotaphSession, GovernedRunner
 
 set_tracing_disabled(True)
@@ -38,8 +38,8 @@ class Desk:
         self.store, self.reopen, self.actor, self.sent = store, reopen, actor, []
         self.governance = store.governance
 
-    def runner(self, *script, broken=None):
-        @function_tool(needs_approval=True)
+    def runner(self, *script, broken=None, **marks):
+        @function_tool(needs_approval=True, **marks)
         async def send_email(to: str, body: str) -> str:
             self.sent.append(body)
             if broken:
@@ -233,7 +233,12 @@ def test_a_call_with_no_recorded_end_is_in_doubt_and_is_not_repeated(desk, later
     assert "may or may not" in desk.told()[0]
 
 
-def test_a_tool_that_raises_is_recorded_as_failed_and_the_callers_hooks_run(desk):
+@pytest.mark.parametrize(
+    "marks",
+    [{}, {"failure_error_function": lambda *_: "Sorry"}, {"timeout": 0.001}],
+    ids=["default", "worded", "timeout"],
+)
+def test_a_tool_that_fails_is_recorded_as_failed_and_the_callers_hooks_run(desk, marks):
     class Hooks(RunHooks):
         async def on_tool_start(self, *_):
             seen.append("start")
@@ -242,10 +247,12 @@ def test_a_tool_that_raises_is_recorded_as_failed_and_the_callers_hooks_run(desk
             seen.append("end")
 
     async def fail():
+        if "timeout" in marks:
+            await asyncio.Event().wait()
         raise OSError
 
     intent, seen = desk.approved(), []
-    desk.resume(broken=fail, hooks=Hooks())
+    asyncio.run(desk.runner(DONE, broken=fail, **marks).resume(hooks=Hooks()))
 
     assert (desk.governance.explain(intent).status, seen) == ("failed", ["start", "end"])
 
@@ -342,3 +349,15 @@ def test_a_call_that_a_guardrail_stops_is_not_recorded_as_a_success(desk):
     asyncio.run(GovernedRunner(agent, desk.session, actor="mailer").resume())
 
     assert (desk.sent, desk.governance.explain(intent).status) == ([], "failed")
+
+
+def test_an_answer_does_not_bring_back_what_was_redacted_during_its_run(desk):
+    async def turn(session):
+        await session.add_items([{"role": "user", "content": "I live in Ghent"}])
+        [said] = await session.get_items()
+        desk.store.privacy.redact("Ghent", reason="asked", actor="olga")
+        with pytest.raises(ChangedError):
+            await session.add_items([said | {"role": "assistant"}])
+        return await session.get_items()
+
+    assert "Ghent" not in str(asyncio.run(turn(CenotaphSession(desk.store, "s", subject=ADA))))

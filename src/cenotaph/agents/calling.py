@@ -208,13 +208,20 @@ class Calling:
             return await driver.log(self._end, status, result)
         except InputError:
             # The effect has happened, so a result that is not JSON must not leave it in doubt.
-            return await driver.log(self._end, status, repr(result)[:_LONGEST_REPR])
+            return await driver.log(self._end, status, _repr(result))
 
     def _end(self, status: Any, result: Any, **echo: Any) -> Outcome:
         returned = v.ToolReturned(ref=self._ref, status=status, result=plain(result), intent=self._intent, **echo)
         journal, scope = self._journal, self._scope
         position = journal.record(scope, returned) if echo else journal.report(scope, self._begun.position, returned)
         return Outcome(position, status, returned.result, self._intent)
+
+
+def _repr(result: object) -> str:
+    try:
+        return repr(result)[:_LONGEST_REPR]
+    except Exception:  # noqa: BLE001 - a result's own method may raise anything
+        return object.__repr__(result)
 
 
 def _why(proposal: "Proposal") -> str:

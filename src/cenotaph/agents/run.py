@@ -78,9 +78,21 @@ class AsyncRun:
 
         `needs` names the steps that it depends on, by default all before it. `subject` adds whom it is about.
         """
-        outer, log = self._scope, self._driver.log
-        own, journal = copy(outer), outer.journal
-        ref, end = await log(self._session.begin_step, own, name, plain(args), needs, _people(subject))
+        outer = self._scope
+        with self._session.alone(outer, names.text(name, "step's name")):
+            return await self._step(outer, name, function, plain(args), needs, _people(subject))
+
+    async def _step(
+        self,
+        outer: Scope,
+        name: str,
+        function: Function,
+        args: Any,
+        needs: Sequence[str] | None,
+        people: set[str] | None,
+    ) -> Any:
+        own, journal, log = copy(outer), outer.journal, self._driver.log
+        ref, end = await log(self._session.begin_step, own, name, args, needs, people)
         if end:
             outer.cause = own.cause
             return plain(end["result"])
@@ -202,7 +214,11 @@ class AsyncRun:
         if begun.last and begun.last.is_a(v.ToolReturned):
             outcome = Outcome.of(begun.last)
         elif tool and not mistake:
-            outcome = await Calling(own, driver, session.family, tool, begun).finish(self._wait)
+            try:
+                outcome = await Calling(own, driver, session.family, tool, begun).finish(self._wait)
+            except BaseException:
+                session.abandoned += [] if tool.idempotent else [str(begun.called.ref)]
+                raise
         elif begun.last and begun.last.is_a(v.ToolStarted):
             raise InDoubtError(begun.last.position)
         else:

@@ -1,8 +1,8 @@
 """A run from its opening to its closing in one process: its steps, and the start of its tool calls."""
 
 from collections import defaultdict, deque
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from typing import Any, TypedDict
 from uuid import UUID
 
@@ -15,7 +15,7 @@ from cenotaph.agents.family import Family
 from cenotaph.agents.forks import correlation_of, purpose_of, require_run, reusable
 from cenotaph.agents.histories import Activity
 from cenotaph.agents.journal import Journal, Scope, Subject, alike, new_ref, people_of, plain
-from cenotaph.errors import ApprovalPendingError, CenotaphError, InputError, NotFoundError
+from cenotaph.errors import ApprovalPendingError, CenotaphError, ConflictError, InputError, NotFoundError
 from cenotaph.log import names
 from cenotaph.log.events import DEFAULT_PURPOSE, Erased
 
@@ -42,6 +42,10 @@ class Session:
         past = journal.history
         self.input = self._reopen(given) if past.own else self._create(given)
         self._steps: dict[str, UUID] = {}
+        self._turns: dict[str, str] = {}
+        self._under_way: dict[str, object] = {}
+        self.abandoned: list[str] = []
+        """The calls that were broken off here, as by a timeout, and that must not be made twice."""
         self._effects: defaultdict[str, list[Activity]] = defaultdict(list)
         unsettled = {each.ref: None for each in past.entries[past.index.get(past.settled, 0) :]}
         for each in (past.activities[ref] for ref in unsettled if ref in past.activities):
@@ -87,7 +91,7 @@ class Session:
         """Record how the run stands, unless the log says so already."""
         journal = self.journal
         if error is None:
-            if skipped := [each for each in self._doubtful if not self._passed(each)]:
+            if skipped := [each for each in self._doubtful if not self._passed(each)] or self._broken_off():
                 self.close(doubt := InDoubtError(skipped[0].last.position), None)
                 raise doubt
             if journal.last != v.RunCompleted.event_name:
@@ -112,6 +116,22 @@ class Session:
 
     # Steps
 
+    @contextmanager
+    def alone(self, scope: Scope, name: str) -> Iterator[None]:
+        """Raises: ConflictError: The step is a conversation's turn, which is being answered."""
+        if not self._is_turn(scope):
+            yield
+            return
+        if self._under_way.setdefault(name, own := object()) is not own:
+            raise ConflictError("that turn is being answered: deliver it again when it has ended")
+        try:
+            yield
+        finally:
+            del self._under_way[name]
+
+    def _is_turn(self, scope: Scope) -> bool:
+        return self.journal.conversation and scope.ref is None
+
     def begin_step(
         self, scope: Scope, name: str, inputs: list[Any], needs: Sequence[str] | None, people: set[str] | None
     ) -> tuple[UUID, Entry | None]:
@@ -120,21 +140,32 @@ class Session:
         if not self._steps.keys() >= set(needs or ()):
             raise InputError("`needs` names a step that has not begun")
         refs = None if needs is None else [self._steps[each] for each in needs]
-        started = v.StepStarted(ref=new_ref(), name=names.text(name, "step's name"), input=inputs, needs=refs)
+        started = v.StepStarted(ref=new_ref(), name=name, input=inputs, needs=refs)
 
         def same(entry: Entry) -> bool:
             return alike(entry["input"], inputs)
 
+        if self._is_turn(scope) and name in self._turns:
+            self._offer_again(CallKey.of(None, started), self._turns[name], same)
         found = journal.replay(scope, started, same)
         if self._reuse(scope, started, found):
             found = found or journal.replay(scope, started, same)
         if found is None:
             journal.record(scope, started, people=people and journal.people | people)
-            self._steps[name] = started.ref
-            return started.ref, None
-        ref = self._steps[name] = UUID(found.ref)
-        step = journal.history.activities[str(ref)]
-        return ref, journal.replayed(scope, step.last) if step.status == "done" else None
+        ref = self._steps[name] = UUID(found.ref) if found else started.ref
+        if self._is_turn(scope):
+            self._turns[name] = str(ref)
+        step = found and journal.history.activities[str(ref)]
+        return ref, journal.replayed(scope, step.last) if step and step.status == "done" else None
+
+    def _offer_again(self, key: CallKey, ref: str, same: Callable[[Entry], bool]) -> None:
+        """A turn that is delivered twice is answered once, whether or not the run was closed in between."""
+        journal = self.journal
+        journal.refresh()
+        start, waiting = journal.catch_up().activities[ref].start.require(), journal.unreplayed.of(key)
+        if not waiting and same(start):
+            waiting.append(start.position)
+            journal.unreplayed.renew(journal.history, ref)
 
     def _reuse(self, scope: Scope, started: v.StepStarted, begun: Entry | None) -> bool:
         """Take a step over from the parent, if it has the same inputs and depends on nothing that ran again."""
@@ -169,6 +200,9 @@ class Session:
 
     def _require_no_repeat(self, called: v.ToolCalled, *, in_order: bool) -> None:
         """A step that was renamed or moved does not find its record, and would make its calls a second time."""
+        for each in self._broken_off():
+            if each.name == called.name and alike(each.start.known("arguments"), called.arguments):
+                raise InDoubtError(each.last.position)
         strict = in_order and not self.journal.conversation
         effects = self._effects[repr(called.name)]
         effects[:] = (each for each in effects if not self._passed(each))
@@ -178,6 +212,10 @@ class Session:
                     f"the run called this tool at position {each.start.position}, in a step that the program has not "
                     "come to this time: resume from that step, or start a new run"
                 )
+
+    def _broken_off(self) -> list[Activity]:
+        doubtful = self.journal.catch_up().doubtful if self.abandoned else {}
+        return [doubtful[ref] for ref in self.abandoned if ref in doubtful]
 
     def _passed(self, call: Activity) -> bool:
         """Whether the program has replayed a call, or something finished that holds it."""
