@@ -7,9 +7,10 @@ from typing import Self, Unpack
 from cenotaph.log.asynchronous import Stepper
 from cenotaph.log.events import Appended, Event, NewEvent
 from cenotaph.log.feed import counterpart
+from cenotaph.log.selection import Filters, Topics
 from cenotaph.log.subscription import Subscription
 from cenotaph.privacy.tombstones import Erasure
-from cenotaph.store import Filters, Store, Topics
+from cenotaph.store import Store
 
 
 class AsyncStore:

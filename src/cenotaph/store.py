@@ -5,7 +5,6 @@ import os
 import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing
-from datetime import datetime
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, TypedDict, Unpack
@@ -24,10 +23,10 @@ from cenotaph.keys.local import LocalKeys
 from cenotaph.keys.settings import VaultSettings
 from cenotaph.log import drafts, names, reader
 from cenotaph.log.cursors import Consumer, Cursors
-from cenotaph.log.events import Appended, Event, NewEvent, StreamInfo, Types, type_names
+from cenotaph.log.events import Appended, Event, NewEvent, StreamInfo, type_names
 from cenotaph.log.genesis import create_tenant
 from cenotaph.log.log import Log
-from cenotaph.log.selection import Query, stream_number
+from cenotaph.log.selection import Filters, Query, Topics, stream_number
 from cenotaph.log.subscription import Subscription
 from cenotaph.privacy import backups, recovery
 from cenotaph.privacy.desk import Desk
@@ -48,32 +47,12 @@ if TYPE_CHECKING:
     from cenotaph.schema.registry import Registry
 
 
-class Selection(TypedDict, total=False):
-    subject: str | None
-    type: Types
-    correlation_id: UUID | str | None
-
-
-class Topics(Selection, total=False):
-    stream: str | None
-
-
 class Options(TypedDict, total=False):
     """`registry` and `projections` take the place of those that the settings name."""
 
     tenant: str
     registry: "Registry | None"
     projections: Iterable[Projection] | None
-
-
-class Filters(Selection, total=False):
-    before: int | None
-    since: datetime | None
-    until: datetime | None
-    backwards: bool
-    limit: int | None
-    control: bool
-    raw: bool
 
 
 class Store:

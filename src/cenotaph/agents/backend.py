@@ -1,28 +1,15 @@
 """What agents need of a store. `Store` and the service's client both have it."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from datetime import datetime
-from typing import TYPE_CHECKING, Any, Protocol, Self, TypedDict, Unpack
+from typing import TYPE_CHECKING, Any, Protocol, Self, Unpack
 from uuid import UUID
 
-from cenotaph.log.events import Appended, Event, NewEvent, Types
+from cenotaph.log.events import Appended, Event, NewEvent
+from cenotaph.log.selection import Filters
 
 if TYPE_CHECKING:
     from cenotaph.governance.evidence import Proposal
     from cenotaph.governance.intents import Intent
-
-
-class Filters(TypedDict, total=False):
-    subject: str | None
-    type: Types
-    correlation_id: UUID | str | None
-    before: int | None
-    since: datetime | None
-    until: datetime | None
-    backwards: bool
-    limit: int | None
-    control: bool
-    raw: bool
 
 
 class Redeemed(Protocol):

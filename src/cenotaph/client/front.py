@@ -18,9 +18,9 @@ from cenotaph.client.reading import Reader, RemoteSubscription
 from cenotaph.errors import InputError
 from cenotaph.log import drafts, names
 from cenotaph.log.events import Appended, Divisible, Event, NewEvent, StreamInfo, type_names
-from cenotaph.log.selection import Query
+from cenotaph.log.selection import Filters, Query, Topics
 from cenotaph.proofs.notes import Checkpoint
-from cenotaph.store import Filters, Store, Topics
+from cenotaph.store import Store
 
 if TYPE_CHECKING:
     from cenotaph.schema.registry import Registry

@@ -3,12 +3,12 @@
 from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass
 from datetime import datetime, timedelta
-from typing import Any
+from typing import Any, TypedDict
 from uuid import UUID
 
 from cenotaph.errors import InputError
 from cenotaph.log import drafts, names
-from cenotaph.log.events import EPOCH
+from cenotaph.log.events import EPOCH, Types
 from cenotaph.log.log import Log
 from cenotaph.log.view import View
 from cenotaph.proofs.control import is_control
@@ -22,6 +22,26 @@ Source = tuple[str, Any]
 """An indexed column and a value in it."""
 
 _FEW_SOURCES = 64
+
+
+class Selection(TypedDict, total=False):
+    subject: str | None
+    type: Types
+    correlation_id: UUID | str | None
+
+
+class Topics(Selection, total=False):
+    stream: str | None
+
+
+class Filters(Selection, total=False):
+    before: int | None
+    since: datetime | None
+    until: datetime | None
+    backwards: bool
+    limit: int | None
+    control: bool
+    raw: bool
 
 
 @dataclass(slots=True)
