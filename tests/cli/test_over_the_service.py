@@ -66,7 +66,7 @@ def test_commands_that_only_look_print_the_same(local, remote, tenant):  # noqa:
     for command in commands:
         if command.startswith(("verify", "report")):
             tenant.store.checkpoint()
-        assert outcome(remote(*command.split())) == outcome(local(*command.split())), command
+        assert outcome(local(*command.split())) == outcome(remote(*command.split())), command
 
 
 def test_commands_that_change_things_do_the_same(service, remote, tmp_path):  # noqa: F811

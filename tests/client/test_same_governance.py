@@ -143,7 +143,7 @@ def test_an_officer_takes_a_request_from_receipt_to_certificate(opened, tenant, 
     assert all(isinstance(each, Erased) for each in (closed.subject, *closed.notes))
     assert officer.certificate(erasure.position).statement == store.certificate(erasure.position).statement
     assert "Ada &lt;L&gt;" in officer.certificate_page(erasure.position, addressee="Ada <L>")
-    assert privacy.report(today).to_csv() == store.privacy.report(today).to_csv()
+    assert store.privacy.report(today).to_csv() == privacy.report(today).to_csv()
     outcomes = privacy.forget_all(iter(["ada", "nobody"]), reason="List", **by)
     assert [each.status for each in outcomes] == ["already_erased", "unknown_subject"]
     officer.readmit("ada", reason="Came back", **by)

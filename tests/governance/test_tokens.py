@@ -277,7 +277,7 @@ def test_only_writers_need_the_upgrade_and_the_owner_makes_it_once(site):
         with Store.open(homes["reader"]) as reader:
             assert list(reader.read_all()) == []
 
-    assert ["upgraded" in site.cli("upgrade").stderr for _ in range(2)] == [True, False]
+    assert ["upgraded" in site.cli("upgrade").stdout for _ in range(2)] == [True, False]
     assert site.sql("SELECT * FROM spent") == []
 
 

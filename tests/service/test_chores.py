@@ -17,6 +17,7 @@ from cenotaph.service.telemetry import Metrics
 from tests.anchors import Reply, Server
 from tests.audit.logs import configure
 from tests.governance.asking import mail
+from tests.inputs import SOAK
 
 DAY = 86_400
 
@@ -45,6 +46,7 @@ def out_of_order(*_):
     raise KeyServiceUnavailableError("down")
 
 
+@pytest.mark.parametrize("site", ["sqlite", "postgres"] if SOAK else ["postgres"], indirect=True)
 def test_each_job_is_done_once_in_a_period(site, later, monkeypatch):
     monkeypatch.setattr(notices, "_RETRY_SECONDS", (0,))
     status = [503]

@@ -3,9 +3,7 @@
 import json
 import logging
 import threading
-import time
 from concurrent.futures import ThreadPoolExecutor, as_completed
-from datetime import UTC, datetime
 
 import pytest
 from hypothesis import given, settings
@@ -192,16 +190,6 @@ def test_neither_answer_nor_log_nor_metrics_have_callers_text(service, tenant, c
     )
     assert f'method="POST",route="/v1/tenants/{{tenant}}/events",status="{expected[0]}"' in metrics
     assert tenant.name not in metrics
-
-
-def test_a_persons_read_is_on_the_record_and_an_agents_is_not(tenant):
-    tenant.http("writer").post(f"{tenant.api}/events", json=said())
-    for name, kind in ("sam", "person"), ("bot", "agent"):
-        answer = tenant.http("reader", name=name, kind=kind).post(f"{tenant.api}/events/read", json={"stream": "chat"})
-        assert "Ghent" in answer.text
-
-    [line] = tenant.store.privacy.report(datetime.fromtimestamp(time.time() - 86_400, UTC).date()).reads
-    assert (line.by, line.what) == ("sam", "Read events (1)")
 
 
 def test_a_policy_set_without_the_services_roles_lets_nobody_in(service, tenant, tmp_path):

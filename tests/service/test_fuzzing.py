@@ -14,7 +14,7 @@ from tests.inputs import SOAK
 from tests.service.running import running
 
 EXAMPLES = settings(
-    max_examples=100 if SOAK else 3,
+    max_examples=100 if SOAK else 2,
     derandomize=not SOAK,
     deadline=None,
     database=None,

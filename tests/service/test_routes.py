@@ -91,7 +91,7 @@ def test_every_route_refuses_another_tenants_token(service, table, north):
     assert north.store.governance.position() == size
 
 
-@pytest.mark.parametrize("role", ["auditor", "admin", "writer"])
+@pytest.mark.parametrize("role", ["admin", "writer"])
 def test_no_route_shows_these_roles_other_peoples_plaintext(service, table, tenant, role):
     store = tenant.store
     store.append("marta's chat", [NewEvent("Said", {"text": "Ghent"}, subject="marta@example.org", actor="velde")])

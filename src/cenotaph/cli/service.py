@@ -123,7 +123,7 @@ def revoke(place: Place, token_id: str, by: str | None) -> None:
     """
     with place.open() as store:
         store.governance.tokens.revoke(token_id, actor=by)
-    note("The token is revoked.")
+    say("The token is revoked.")
 
 
 @click.command()
@@ -142,7 +142,7 @@ def upgrade(place: Place) -> None:
 
     with closing(Home.open(place.home).of(place.tenant).database()) as database:
         schema.identify(database)
-        note("The tables are upgraded." if schema.upgrade(database) else "The tables are up to date.")
+        say("The tables are upgraded." if schema.upgrade(database) else "The tables are up to date.")
 
 
 COMMANDS: list[click.Command] = [serve, token, upgrade]

@@ -177,6 +177,7 @@ class RemoteDesk(Part):
         OFFICER,
         "Report on a period: requests, holds, erasures, and who read or exported personal data.",
         slow=True,
+        shows="report",
     )
 
     def __init__(self, connection: Connection) -> None:

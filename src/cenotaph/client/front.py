@@ -202,6 +202,7 @@ class Client(Part):
         "Get the certificate as a page to print. It names those who asked, and the subject only as `addressee`.",
         member="html",
         safe=True,
+        shows="certificates",
     )
 
     # Evidence

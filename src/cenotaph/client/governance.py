@@ -139,7 +139,9 @@ class RemoteTokens(Part):
         "Make a token. Its `secret` is shown only this once. If it awaits approval, it works once that is granted.",
         fixed={"delegated": True},
     )
-    list = remote(Tokens.list, "GET /tokens", "administer", "List every token that was issued, oldest first.")
+    list = remote(
+        Tokens.list, "GET /tokens", "administer", "List every token that was issued, oldest first.", shows="tokens"
+    )
     revoke = remote(
         Tokens.revoke, "POST /tokens/revoke", "administer", "End the token with this id, on every replica.", safe=True
     )

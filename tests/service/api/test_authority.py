@@ -166,3 +166,12 @@ def test_a_person_s_reads_are_on_the_record_and_an_agent_s_are_not(tenant, bot):
 
     recorded = [(each.actor, *each.data.values()) for each in tenant.store.read_all(start, control=True)]
     assert recorded == [("olga", "events", [position])] * 3 + [("olga", "intents", [intent])]
+
+    erasure = tenant.store.forget("ada", reason="Asked", actor="olga").position
+    person.post(f"{tenant.api}/erasures/{erasure}/certificate/page")
+    for _ in range(2):
+        reads = person.get(f"{tenant.api}/report?since=2020-01-01").json()["reads"]
+    assert [(each["by"], each["what"]) for each in reads[-2:]] == [
+        ("olga", "Read certificates (1)"),
+        ("olga", "Read report"),
+    ]

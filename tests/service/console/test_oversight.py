@@ -160,3 +160,16 @@ def test_a_chain_runs_from_the_intent_to_the_completion_and_its_files_check_offl
             (file := tmp_path / link.rpartition("/")[2]).write_bytes(auditor.http.get(link).content)
             check_evidence(file, bank.store.verifier_key())
     assert len(list(tmp_path.iterdir())) == 3
+
+
+def test_a_causal_tree_names_the_approver_to_an_officer_on_the_record_and_not_to_a_reader(service, tenant):
+    store = tenant.store
+    intent = store.governance.propose(Intent("wire", actor="bot", subject="ada"))
+    store.governance.grant(intent.id, by="Pia", reason="Checked")
+    at = store.append("run", [NewEvent("agent.Paid", {"intent": str(intent.id)}, subject="ada")]).position
+
+    reader, officer = (Visitor(service, tenant.token(it)).open(f"runs/events/{at}") for it in ("reader", "officer"))
+
+    assert ("Granted" in reader.text, "Pia" in reader.text, "Pia: Granted" in officer.text) == (True, False, True)
+    reads = store.read_all(type="$access", control=True)
+    assert [each.actor for each in reads if each.data["what"] == "intents"] == ["officer"]

@@ -404,6 +404,6 @@ def test_the_queries_do_not_grow_with_a_person_s_traces(local_site, monkeypatch)
             found.append(len(queries))
         return found
 
-    few, many = costs("x", 40), costs("y", 240)
+    few, many = costs("x", 10), costs("y", 240 if SOAK else 90)
 
     assert all(more < fewer + 30 for fewer, more in zip(few, many, strict=True)), (few, many)

@@ -3,7 +3,6 @@
 import io
 import tempfile
 from pathlib import Path
-from typing import Any
 
 from cenotaph.client import connection, desk, front
 from cenotaph.service.access import Caller
@@ -22,13 +21,6 @@ def export(caller: Caller, asked: desk.ExportSubject) -> Download:
     return Download(
         out, caller.store.privacy.export(asked.subject, out, include_shared=asked.include_shared, **options)
     )
-
-
-@serves(front.Client.certificate_page)
-def certificate_page(caller: Caller, asked: Any, erasure: int) -> str:
-    page = caller.store.certificate_page(erasure, addressee=asked.addressee)
-    caller.record_read("certificates", [erasure])
-    return page
 
 
 @serves(front.BUNDLE)

@@ -94,24 +94,23 @@ def _path(request: Request, operation: Operation) -> dict[str, Any]:
     return found
 
 
-def _respond(operation: Operation, caller: Caller, result: Any) -> Response:
+def _respond(request: Request, operation: Operation, caller: Caller, result: Any) -> Response:
     if isinstance(result, Download):
         headers = {RESULT_HEADER: operation.summarise(result.result), "Content-Length": str(result.file.seek(0, 2))}
         return StreamingResponse(_chunks(result.file), headers=headers, media_type=operation.file)
     if operation.gives is None:
         return Response(status_code=204)
-    if operation.shows and (shown := _personal(caller, result)):
-        caller.record_read(operation.shows, shown)
+    if operation.shows:
+        _record_read(caller, operation.shows, result, _path(request, operation))
     return Response(operation.encode(result), media_type=TEXT if operation.textual else JSON)
 
 
-def _personal(caller: Caller, result: Any) -> list[int]:
-    """The positions of what a result shows, but for the caller's own intents and those that are withheld."""
-    return [
-        each.number if hasattr(each, "number") else each.position
-        for each in (result if isinstance(result, list) else [result])
-        if not isinstance(each, Proposal) or visibility.is_personal(caller, each)
-    ]
+def _record_read(caller: Caller, what: str, result: Any, path: dict[str, Any]) -> None:
+    """It is at the positions of the things shown, or if they have none, at any that the path gives."""
+    listed = result if isinstance(result, list) else [result]
+    if shown := [each for each in listed if not isinstance(each, Proposal) or visibility.is_personal(caller, each)]:
+        positions = [at for each in shown if (at := getattr(each, "number", 0) or getattr(each, "position", 0))]
+        caller.record_read(what, positions or path.values())
 
 
 def _chunks(file: IO[bytes]) -> Iterator[bytes]:
@@ -134,8 +133,8 @@ def endpoint(operation: Operation) -> Callable[..., Any]:
         if waits:
             # Here `start` only makes the coroutine, which then waits without a thread.
             result = await (await caller.run(start, request, caller, body))
-            return await caller.run(_respond, operation, caller, result)
+            return await caller.run(_respond, request, operation, caller, result)
         slow = operation if operation.slow else None
-        return await caller.run(lambda: _respond(operation, caller, start(request, caller, body)), slow=slow)
+        return await caller.run(lambda: _respond(request, operation, caller, start(request, caller, body)), slow=slow)
 
     return serve

@@ -1,5 +1,6 @@
 """Agents' runs: the list, one run's timeline, and the causes of one event."""
 
+from contextlib import suppress
 from dataclasses import replace
 from typing import Annotated
 
@@ -71,7 +72,9 @@ def one(page: Reader, position: Number, start: Start = 0) -> Response:
     head = next((event for event in (first, given, last, *events) if event.type in _HEADS), None)
     run, last_page = RunInfo.of(Entry(head or first), Entry(last)), events[-1].version >= last.version
     found = Slice(timeline.rows(events, last_page=last_page), start, None if last_page else events[-1].version)
-    parent = run.parent and store.event(run.parent).position
+    parent = None
+    with suppress(NotFoundError):  # A writer may cite what it never recorded here.
+        parent = run.parent and store.event(run.parent).position
     page.read("events", [run.position, *(event.position for event in events)])
     return page.show("run", it=run, found=found, parent=parent, is_run=head is not None)
 
