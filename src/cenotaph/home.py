@@ -14,6 +14,7 @@ import msgspec
 from cenotaph import files
 from cenotaph.audit.notary import Witness
 from cenotaph.errors import InputError, NotFoundError
+from cenotaph.governance.policy import SHIPPED
 from cenotaph.keys.base import KeyStore
 from cenotaph.keys.local import LocalKeys
 from cenotaph.keys.settings import VaultSettings
@@ -33,6 +34,8 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_def
     db: str = "log.db"
     keys: Literal["local", "vault"] = "local"
     ledger: str = "ledger"
+    policies: str = "embedded"
+    """The set that a new tenant starts with."""
     checkpoint_seconds: Annotated[float, msgspec.Meta(gt=0, le=86_400)] = 60.0
     backup_retention_days: Annotated[int, msgspec.Meta(ge=0, le=36_500)] | None = None
     timestamp_url: str | None = None
@@ -88,6 +91,7 @@ class Home:
         keys: str,
         ledger: str | Path | None,
         vault: VaultSettings | None,
+        policies: str | Path,
         passphrase: Passphrase,
         start: Callable[["Home"], None],
     ) -> Self:
@@ -107,7 +111,10 @@ class Home:
                 url = db if db and "://" in db else str(Path(db).absolute()) if db else "log.db"
                 store, used = _prepare_database(path, url, made)
                 place = str(Path(ledger).absolute()) if ledger else "ledger"
-                settings = Settings(store.hex(), url, "vault" if keys == "vault" else "local", place, vault=vault)
+                first = str(policies if policies in SHIPPED else Path(policies).absolute())
+                settings = Settings(
+                    store.hex(), url, "vault" if keys == "vault" else "local", place, first, vault=vault
+                )
                 home = cls(path, settings, passphrase)
                 if keys == "local" and not (path / "keys").exists():
                     if used:
@@ -131,6 +138,10 @@ class Home:
             return self.open(self.path / folder, self._passphrase)
         except NotFoundError as error:
             raise InputError(f"{self.path / SETTINGS} places the tenant {tenant}, but {error}") from None
+
+    def policies(self) -> str | Path:
+        first = self.settings.policies
+        return first if first in SHIPPED else self.path / first
 
     def passphrase(self) -> str | None:
         given = self._passphrase() if callable(self._passphrase) else self._passphrase

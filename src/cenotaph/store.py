@@ -72,7 +72,7 @@ class Store:
         home = home.of(tenant)
         self._home, self._process = home, os.getpid()
         self._application = Application(home, registry, projections)
-        self._first_policies: PolicySet | None = None
+        self._chosen_policies: PolicySet | None = None
         self._serving: Tenant | None = None
         self._lock = threading.RLock()
         with ExitStack() as stack:
@@ -100,10 +100,10 @@ class Store:
         def start(new: Home) -> None:
             with cls(new, **options) as store:
                 Ledger(new.ledger, store.tenant).start()
-                store.add_tenant(policies)
+                store.add_tenant()
 
         names.tenant(options.get("tenant", "default"))
-        return cls(Home.create(home, db, keys, ledger, vault, passphrase, start), **options)
+        return cls(Home.create(home, db, keys, ledger, vault, policies, passphrase, start), **options)
 
     @classmethod
     def open(
@@ -144,21 +144,25 @@ class Store:
         """With `vanished`, also those that the ledger knows and a restored database does not."""
         return sorted({*schema.tenants(self._database), *(Ledger.all_in(self._home.ledger) if vanished else ())})
 
-    def add_tenant(self, policies: str | Path = "embedded") -> None:
-        """Make this store's tenant, if it does not exist, with this policy set in force from the start."""
-        self._first_policies = load_policies(policies)
+    def add_tenant(self, policies: str | Path | None = None) -> None:
+        """Make this store's tenant, if it does not exist. By default it starts with the store's policy set."""
+        self._chosen_policies = load_policies(policies) if policies else None
         # A tenant whose making was interrupted has no set yet.
-        self.wiring(create=True).gate.run(lambda _: None, self._first_policies)
+        self.wiring(create=True).gate.run(lambda _: None)
+
+    def _first_policies(self) -> PolicySet:
+        return self._chosen_policies or load_policies(self._home.policies())
 
     def _wire(self, *, create: bool = False) -> Tenant:
         number = schema.tenants(self._database).get(self.tenant)
         if number is None and not create:
             raise NotFoundError(f"there is no tenant {self.tenant}")
         if number is None:
+            self._chosen_policies = self._first_policies()  # A set that does not load must leave no tenant behind.
             Ledger(self._home.ledger, self.tenant).start()
             number = create_tenant(self._database, self._keys, self._home.store, self.tenant)
         log = Log(Records(self._database, number), self._keys, self._home.store, self.tenant)
-        return Tenant(self._home, log, self._application)
+        return Tenant(self._home, log, self._application, self._first_policies)
 
     def _vanished(self) -> bool:
         """Whether the key store or the ledger knows this tenant, and the database does not."""
@@ -180,7 +184,7 @@ class Store:
                 self._serving = serving
                 atexit.register(self.close)
                 if new:
-                    serving.gate.run(lambda _: None, self._first_policies)
+                    serving.gate.run(lambda _: None)
                     serving.ledger.witness(serving.notary.checkpoint())
             return self._serving
 

@@ -2,6 +2,7 @@
 
 import logging
 import threading
+from collections.abc import Callable
 from datetime import timedelta
 from functools import cached_property, partial
 from typing import TYPE_CHECKING
@@ -14,6 +15,7 @@ from cenotaph.governance.credentials import Tokens
 from cenotaph.governance.declarations import OWN
 from cenotaph.governance.gate import Gate
 from cenotaph.governance.intents import Case
+from cenotaph.governance.policy import PolicySet
 from cenotaph.governance.protocol import Protocol
 from cenotaph.home import Home
 from cenotaph.log import names
@@ -41,10 +43,10 @@ logger = logging.getLogger("cenotaph")
 
 
 class Tenant:
-    def __init__(self, home: Home, log: Log, application: Application) -> None:
+    def __init__(self, home: Home, log: Log, application: Application, first_policies: Callable[[], PolicySet]) -> None:
         settings, days = home.settings, home.settings.backup_retention_days
         self.log, self.writer = log, Writer(log, Boundary(lambda: self.gate))
-        self.gate = Gate(log, self.writer, settings.approval_webhook)
+        self.gate = Gate(log, self.writer, settings.approval_webhook, first_policies)
         self.ledger = Ledger(home.ledger, log.tenant)
         self.notary = Notary(
             log, settings.witnesses, settings.timestamp_url, guard=partial(require_current, log, self.ledger)

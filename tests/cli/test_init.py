@@ -111,3 +111,13 @@ def test_a_passphrase_guards_payloads_and_verify_needs_none(local_site, monkeypa
     with pytest.raises(AccessDeniedError):
         list(local_site.open(passphrase="wrong").read_all())
     assert not local_site.holds("sesame")
+
+
+def test_a_new_tenant_starts_with_the_policy_set_of_its_store(local_site):
+    local_site.cli("init", "--policies", "four-eyes")
+    local_site.cli("--tenant", "north", "init")
+    local_site.cli("--tenant", "west", "init", "--policies", "embedded")
+
+    for tenant, code in ("north", 3), ("south", 3), ("west", 0):
+        local_site.cli("--tenant", tenant, "append", "chat", "Said", "--subject", "ada", input="1")
+        local_site.cli("--tenant", tenant, "forget", "ada", "--reason", "asked", "--yes", code=code)

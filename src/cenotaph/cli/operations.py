@@ -15,9 +15,7 @@ from cenotaph.errors import InputError
 @click.option("--keys", type=click.Choice(["local", "vault"]), help="Where keys are kept.  [default: local]")
 @click.option("--ledger", type=click.Path(file_okay=False), help="The erasure ledger's folder.  [default: in the home]")
 @click.option("--passphrase", "ask", is_flag=True, help="Ask for a passphrase to protect local keys with.")
-@click.option(
-    "--policies", default="embedded", metavar="SET", help="embedded, four-eyes or a folder.  [default: embedded]"
-)
+@click.option("--policies", metavar="SET", help="embedded, four-eyes or a folder.  [default: the store's, or embedded]")
 @click.option("--vault-mount", metavar="PREFIX", help="The prefix of the Vault mounts.  [default: cenotaph]")
 @json_option
 @click.pass_obj
@@ -27,7 +25,7 @@ def init(
     keys: str | None,
     ledger: str | None,
     ask: bool,
-    policies: str,
+    policies: str | None,
     vault_mount: str | None,
     as_json: bool,
 ) -> None:
@@ -61,7 +59,7 @@ def init(
             tenant=place.tenant,
             ledger=ledger,
             vault=vault,
-            policies=policies,
+            policies=policies or "embedded",
             passphrase=passphrase,
         )
         made = None

@@ -35,7 +35,8 @@ _WEEK = 7 * 86_400 * 10**6
 
 
 class Gate:
-    def __init__(self, log: Log, writer: Writer, webhook: str | None) -> None:
+    def __init__(self, log: Log, writer: Writer, webhook: str | None, first_policies: Callable[[], PolicySet]) -> None:
+        self._first_policies = first_policies
         self.log, self._writer, self._webhook = log, writer, webhook
         self.operations: dict[str, Callable[[int], object]] = {}
         """For each of Cenotaph's own actions, what carries out the approved intent at a position."""
@@ -46,9 +47,9 @@ class Gate:
     def close(self) -> None:
         self._notifier.shutdown()
 
-    def run(self, work: Callable[[Protocol], T], first_policies: PolicySet | None = None) -> T:
+    def run(self, work: Callable[[Protocol], T]) -> T:
         def attempt(batch: Batch) -> tuple[T, Protocol]:
-            protocol = Protocol(batch, first_policies)
+            protocol = Protocol(batch, self._first_policies)
             return work(protocol), protocol
 
         result, protocol = self._writer.commit(attempt)

@@ -12,7 +12,7 @@ from cenotaph.governance.deciding import Inputs, Matter, Ruling, Stage
 from cenotaph.governance.declarations import APPROVE
 from cenotaph.governance.intents import Call, Case, Request
 from cenotaph.governance.journal import Drafting, Journal
-from cenotaph.governance.policy import PolicySet, load_policies
+from cenotaph.governance.policy import PolicySet
 from cenotaph.governance.questions import Question
 from cenotaph.governance.succession import require_successor
 from cenotaph.log import sealing
@@ -40,13 +40,13 @@ def call_digest(key: bytes, call: bytes) -> bytes:
 
 
 class Protocol:
-    def __init__(self, batch: Batch, first_policies: PolicySet | None = None) -> None:
+    def __init__(self, batch: Batch, first_policies: Callable[[], PolicySet]) -> None:
         self.journal = journal = Drafting(batch)
         self.time = journal.time
         self.escalated: list[Case] = []
         """The cases that this transaction puts before approvers."""
         if journal.latest(Topic.POLICIES.of()) is None:
-            self.activate(first_policies or load_policies("embedded"), None)
+            self.activate(first_policies(), None)
         self.policies = context.active_policies(journal)
 
     def activate(self, policies: PolicySet, case: Case | None) -> None:

@@ -42,6 +42,8 @@ class Appending:
         self._moulds: dict[Form, Mould] = {}
         self._tokens: dict[str, bytes] = {}
         self._start = batch.chain.position
+        self._twins = False
+        """Whether these appends have one id twice."""
 
     def add(self, appends: Sequence[Append]) -> list[Appended]:
         drafts = [draft for append in appends for draft in append.drafts]
@@ -58,6 +60,7 @@ class Appending:
             if draft.chosen
         ]
         recorded = self._view.records.with_ids(chosen) if chosen else {}
+        self._twins = len(set(chosen)) < len(chosen)
         return [
             self._append(append, streams.get(append.stream), each, recorded)
             for append, each in zip(appends, ids, strict=True)
@@ -175,7 +178,7 @@ class Appending:
             last = version, chain.position
             if mould.topics:
                 chain.writes.marks += [(topic, chain.position) for topic in mould.topics]
-            if draft.chosen:
+            if self._twins and draft.chosen:
                 recorded[own] = chain.last()
         # A retry succeeds however far the log has moved since.
         if version > start or not repeated:

@@ -29,6 +29,7 @@ _LISTENERS = _LOCK_SPACE + 1
 _LONGEST_NAME = 63
 _DIALECT = dialect()  # type: ignore[no-untyped-call]
 
+_NO_ENTRY = "permission denied for database"
 _TIMED_OUT = errors.IdleInTransactionSessionTimeout | errors.TransactionTimeout
 
 # Each side gives the other a minute. By default a host that vanished would keep its locks for two hours.
@@ -160,7 +161,8 @@ class Postgres(Database):
     def translate(self, error: Exception) -> CenotaphError:
         # The first line only: later ones can quote a row.
         cause = str(error).partition("\n")[0]
-        if isinstance(error, errors.InsufficientPrivilege | errors.ReadOnlySqlTransaction):
+        # A refusal to connect comes with no SQLSTATE.
+        if isinstance(error, errors.InsufficientPrivilege | errors.ReadOnlySqlTransaction) or _NO_ENTRY in cause:
             return AccessDeniedError(f"the database account may not do this: {cause}")
         if isinstance(error, psycopg.OperationalError | psycopg.InterfaceError | _TIMED_OUT):
             hint = " (set PGPASSWORD, or use ~/.pgpass)" if "password" in cause else ""
