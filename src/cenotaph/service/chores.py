@@ -3,11 +3,11 @@
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from itertools import product
 from typing import NamedTuple
 
-from cenotaph.errors import AccessDeniedError, DeniedError, RestoredError, UnavailableError
+from cenotaph.errors import AccessDeniedError, ConflictError, DeniedError, RestoredError, UnavailableError
 from cenotaph.governance.notices import LONGEST_DELIVERY
 from cenotaph.home import Home
 from cenotaph.proofs.control import Notice
@@ -33,7 +33,9 @@ def _finish_erasures(store: Store) -> None:
     store.finish_erasures()
     for case, status in store.wiring().gate.unfinished():
         if status == "approved":
-            governance.wait(case.position, 0)
+            # It no longer fits the log, as when a person's identifiers changed. The others must not wait for it.
+            with suppress(ConflictError):
+                governance.wait(case.position, 0)
 
 
 def _send_notices(store: Store) -> None:
