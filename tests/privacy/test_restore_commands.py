@@ -9,7 +9,7 @@ import psycopg
 import pytest
 
 from cenotaph import Auditor
-from cenotaph.storage.tables import metadata
+from cenotaph.storage.tables import metadata, scratch
 from tests.audit.logs import ADA, BOB, erased, say
 from tests.audit.restores import by_command
 from tests.stores import Site
@@ -113,7 +113,7 @@ def test_a_backup_restores_into_a_database_that_has_lost_everything(site, store,
     put_back = by_command(site, "monday")
     site.close()
     site.drop_guards()
-    for table in metadata.tables:
+    for table in (*metadata.tables, *scratch.tables):
         site.sql(f"DELETE FROM {table}" if loss == "emptied" else f"DROP TABLE {table}")
     if loss == "dropped":
         site.sql("DROP TABLE alembic_version")
