@@ -104,7 +104,7 @@ class Place(NamedTuple):
     def open_store(self, *, read_only: bool = False) -> "Store":
         from cenotaph.store import Store
 
-        return Store.open(self.home, tenant=self.tenant, read_only=read_only, passphrase=cache(_ask_passphrase))
+        return Store.open(self.home, tenant=self.tenant, read_only=read_only, passphrase=cache(ask_passphrase))
 
     def open_to_write(self) -> "Store | Client":
         if self.service:
@@ -120,7 +120,7 @@ class Place(NamedTuple):
         return Home.open(self.home).url
 
 
-def _ask_passphrase() -> str | None:
+def ask_passphrase() -> str | None:
     if os.environ.get("CENOTAPH_PASSPHRASE") or not sys.stdin.isatty():
         return None
     return str(click.prompt("Passphrase of the key store", hide_input=True, err=True))

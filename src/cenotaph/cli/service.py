@@ -8,7 +8,7 @@ from typing import Literal
 import click
 
 from cenotaph.cli import output
-from cenotaph.cli.common import NOT_DONE, Place, _ask_passphrase, by_option, json_option
+from cenotaph.cli.common import NOT_DONE, Place, ask_passphrase, by_option, json_option
 from cenotaph.cli.output import note, readable, say
 
 
@@ -29,7 +29,7 @@ def serve(place: Place, host: str, port: int) -> None:
     from cenotaph.home import Home
     from cenotaph.service import server
 
-    server.serve(Home.open(place.home, cache(_ask_passphrase)), host, port, say)
+    server.serve(Home.open(place.home, cache(ask_passphrase)), host, port, say)
 
 
 @click.group()
