@@ -7,7 +7,6 @@ from functools import lru_cache
 from hashlib import sha256
 from pathlib import Path
 
-import cedarpy
 import msgspec
 
 from cenotaph import files
@@ -30,6 +29,8 @@ class PolicySet:
     """Parsed and validated once. `source` is all that it is made from, and is what the log records."""
 
     def __init__(self, source: str) -> None:
+        import cedarpy  # Here and below, so that a store that only reads never loads it.
+
         parts = msgspec.json.decode(source, type=_Source)
         self.source, self.digest = source, sha256(source.encode()).digest()
         self.declarations, self.text = parts.declarations, parts.policies
@@ -132,6 +133,8 @@ def load_policies(where: str | Path) -> PolicySet:
 
 
 def _read(folder: Path) -> tuple[Declarations, str]:
+    import cedarpy
+
     file = folder / "schema.toml"
     try:
         own = msgspec.convert(tomllib.loads(file.read_text("utf-8-sig")), Declarations)

@@ -4,13 +4,15 @@ import json
 import re
 from collections.abc import Iterator
 from hashlib import sha256
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import cedarpy
 import msgspec
 
 from cenotaph.governance.declarations import OWN, SERVICE, Declarations, conform, text
 from cenotaph.governance.questions import Actor, Answer, Question, Resource, Situation, folded
+
+if TYPE_CHECKING:
+    import cedarpy
 
 Policy = dict[str, Any]
 """In Cedar's JSON form."""
@@ -107,6 +109,8 @@ class Rules:
         return {"uid": uid, "attrs": self._read(values), "parents": []}
 
     def _evaluate(self, actor: dict[str, Any], resource: dict[str, Any], context: dict[str, Any]) -> Answer:
+        import cedarpy
+
         request = {"principal": actor["uid"], "action": self._action, "resource": resource["uid"], "context": context}
         try:
             entities = cedarpy.Entities.from_json_str(msgspec.json.encode([actor, resource, *self._hierarchy]).decode())
@@ -129,12 +133,16 @@ def _uid(kind: str, name: str) -> dict[str, str]:
     return {"type": kind, "id": name}
 
 
-def _parsed(policies: dict[str, Policy]) -> cedarpy.PolicySet:
+def _parsed(policies: dict[str, Policy]) -> "cedarpy.PolicySet":
+    import cedarpy
+
     whole = {"templates": {}, "staticPolicies": policies, "templateLinks": []}
     return cedarpy.PolicySet.from_str(cedarpy.policies_from_json_str(json.dumps(whole)))
 
 
-def _ask(request: dict[str, Any], policies: cedarpy.PolicySet, entities: cedarpy.Entities) -> Answer:
+def _ask(request: dict[str, Any], policies: "cedarpy.PolicySet", entities: "cedarpy.Entities") -> Answer:
+    import cedarpy
+
     result = cedarpy.is_authorized(request, policies, entities)
     # Cedar skips a policy that it cannot evaluate, so a broken `forbid` would allow.
     if result.diagnostics.errors or result.decision is cedarpy.Decision.NoDecision:
