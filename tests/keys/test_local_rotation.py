@@ -5,6 +5,7 @@ import multiprocessing
 import os
 import shutil
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from functools import cache
 
 import pytest
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
@@ -13,9 +14,15 @@ from cenotaph import files
 from cenotaph.errors import AccessDeniedError, CorruptError, InputError, KeyServiceUnavailableError
 from cenotaph.keys.base import Absent
 from cenotaph.keys.local import LocalKeys
+from cenotaph.keys.local_format import _Stretch
 from cenotaph.proofs.keyid import Scope
 
 KILLED = 9
+
+
+@pytest.fixture(autouse=True)
+def _stretch_each_passphrase_once(monkeypatch):
+    monkeypatch.setattr(_Stretch, "cipher", cache(_Stretch.cipher))
 
 
 @pytest.fixture
