@@ -1,13 +1,15 @@
 PYTHON ?= python3
 BIN := .venv/bin
-INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
+INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --no-compile -c constraints.txt
 
 # Tests and benchmarks start many processes, which should not each compile the source.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: test lint soak demo bench
+.PHONY: test pytest lint soak demo bench
 
-test: lint
+test: lint pytest
+
+pytest: .venv/.dev
 	$(BIN)/pytest -n 2
 
 lint: .venv/.dev

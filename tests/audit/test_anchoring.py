@@ -8,6 +8,8 @@ from cenotaph import Checkpoint
 from tests.anchors import TimestampAuthority, Witness
 from tests.audit.logs import ADA, configure
 
+pytestmark = pytest.mark.sampled
+
 
 def append(site):
     site.cli("append", "chat", "Said", "--subject", ADA, input="{}")

@@ -10,6 +10,8 @@ from cenotaph import Auditor, DatabaseUnavailableError, InputError, Verification
 from cenotaph.log.state import State
 from tests.audit.logs import ADA, BOB, Intruder, say
 
+pytestmark = pytest.mark.sampled
+
 
 def test_a_read_only_account_with_no_home_and_no_key_store_is_enough(site, store, tmp_path, monkeypatch):
     position = say(store, ADA)

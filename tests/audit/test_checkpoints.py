@@ -19,6 +19,8 @@ from cenotaph.proofs.trust import Trust
 from tests.audit.logs import ADA, BOB, Intruder, configure, say, signed
 from tests.servers import wait_until
 
+pytestmark = pytest.mark.sampled
+
 
 def newer(site):
     with site.open(read_only=True) as store:

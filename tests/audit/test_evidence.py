@@ -15,6 +15,9 @@ from cenotaph.storage.database import Database
 from tests.audit.logs import ADA, BOB, Intruder, flips, say
 from tests.stores import Site
 
+pytestmark = pytest.mark.sampled
+
+
 KINDS = ("bundle", "proof", "certificate")
 
 

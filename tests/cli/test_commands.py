@@ -12,6 +12,9 @@ from cenotaph import EventModel, NewEvent, NotPersonal, Personal, Store
 from cenotaph.cli import main, output
 from tests.importers.samples import conversation, lines
 
+pytestmark = pytest.mark.sampled
+
+
 FORGET = ("forget", "ada", "--reason", "asked")
 
 

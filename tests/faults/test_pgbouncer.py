@@ -8,15 +8,16 @@ import pytest
 
 from cenotaph import ConflictError, InputError
 from tests.faults import workload
-from tests.servers import _Server, free_ports
+from tests.servers import NotInstalledError, _Server, free_ports
 from tests.stores import Site
 
 BINARY = shutil.which("pgbouncer", path=os.pathsep.join([*os.get_exec_path(), "/usr/sbin"]))
-pytestmark = pytest.mark.skipif(not BINARY, reason="pgbouncer is not installed")
 
 
 class PgBouncer(_Server):
     def __init__(self, postgres, mode):
+        if not BINARY:
+            raise NotInstalledError("pgbouncer is neither on PATH nor in /usr/sbin")
         self._postgres, self._mode = postgres, mode
 
     def new_database(self):
@@ -34,8 +35,8 @@ class PgBouncer(_Server):
         self._await_log("process up")
 
 
-def test_session_pooling_works(tmp_path, postgres):
-    with PgBouncer(postgres, "session") as pooler, closing(Site(tmp_path, pooler)) as site:
+def test_session_pooling_works(installed, tmp_path, postgres):
+    with installed(PgBouncer, postgres=postgres, mode="session") as pooler, closing(Site(tmp_path, pooler)) as site:
         step = workload.finish(site.create(), 0)
         site.close()
 
@@ -48,8 +49,8 @@ def test_session_pooling_works(tmp_path, postgres):
 
 
 @pytest.mark.parametrize("mode", ["transaction", "statement"])
-def test_other_pooling_is_refused_and_leaves_no_setting_behind_for_other_applications(tmp_path, postgres, mode):
-    with PgBouncer(postgres, mode) as pooler, closing(Site(tmp_path, pooler)) as site:
+def test_other_pooling_is_refused_and_leaves_no_setting_behind(installed, tmp_path, postgres, mode):
+    with installed(PgBouncer, postgres=postgres, mode=mode) as pooler, closing(Site(tmp_path, pooler)) as site:
         with pytest.raises(InputError, match="session"):
             site.create()
 

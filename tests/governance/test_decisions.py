@@ -3,6 +3,8 @@ import pytest
 from cenotaph import ContractError, InputError, Intent
 from tests.governance.asking import ask, do, intent, redeem, verdict
 
+pytestmark = pytest.mark.sampled
+
 
 def test_a_resource_with_live_dependants_cannot_be_deleted(governance):
     governance.declare("db", subject=None)

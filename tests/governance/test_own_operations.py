@@ -16,6 +16,8 @@ from cenotaph import (
 from cenotaph.governance.protocol import Protocol
 from tests.governance.asking import ask, mail
 
+pytestmark = pytest.mark.sampled
+
 
 def said(subject, **options):
     return [NewEvent("Said", {"text": "I live in Ghent"}, subject=subject, **options)]

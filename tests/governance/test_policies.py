@@ -7,6 +7,10 @@ import pytest
 
 from cenotaph import DeniedError, InputError
 from tests.governance.asking import ask, intent, redeem
+from tests.inputs import SOAK
+
+pytestmark = pytest.mark.sampled
+
 
 FREEZE = """@id("freeze") @reason("No updates to the database.")
 forbid (principal, action == Action::"update", resource == Resource::"db");"""
@@ -161,8 +165,9 @@ def test_simulate_shows_what_a_draft_would_change_and_activating_it_is_on_the_re
     assert "Differences: 0" in site.cli("governance", "replay").stdout
 
 
-def test_ten_thousand_concurrent_proposals_replay_to_the_same_decisions(site, governance):
-    resources = [f"r{n}" for n in range(2000)]
+def test_concurrent_proposals_replay_to_the_same_decisions(site, governance):
+    count = 10_000 if SOAK else 1200
+    resources = [f"r{n}" for n in range(count // 5)]
     for n in range(8):
         governance.register(f"actor-{n}", "person" if n == 0 else "agent", trust=n // 2, actor="admin")
     for n in range(30):
@@ -177,7 +182,7 @@ def test_ten_thousand_concurrent_proposals_replay_to_the_same_decisions(site, go
 
     def work(n):
         rng, own, statuses = random.Random(n), handles[n % 2], []
-        for _ in range(25):
+        for _ in range(count // 400):
             actions = rng.choices(["update", "inspect", "scale", "delete", "unheard-of"], [8, 4, 2, 2, 1], k=50)
             proposals = own.propose_all(
                 intent(action, rng.choice(resources), actor=f"actor-{n}", capacity=2) for action in actions
@@ -191,6 +196,6 @@ def test_ten_thousand_concurrent_proposals_replay_to_the_same_decisions(site, go
         statuses = Counter(status for each in pool.map(work, range(8)) for status in each)
 
     found = site.open(read_only=True).governance.replay()
-    assert (statuses.total(), found.differences, found.erased) == (10_000, [], [])
-    assert found.decisions >= 10_000
-    assert min(statuses[each] for each in ("allowed", "denied", "awaiting_approval")) > 500
+    assert (statuses.total(), found.differences, found.erased) == (count, [], [])
+    assert found.decisions >= count
+    assert min(statuses[each] for each in ("allowed", "denied", "awaiting_approval")) > count // 20

@@ -13,6 +13,9 @@ from tests.audit.restores import by_command
 from tests.deploy.accounts import home_of
 from tests.governance.asking import ask, mail, verdict
 
+pytestmark = pytest.mark.sampled
+
+
 DAY = 86_400
 
 

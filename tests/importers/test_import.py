@@ -10,6 +10,8 @@ from cenotaph import InputError, NewEvent, import_file
 from cenotaph.importers import run, spool
 from tests.importers.samples import conversation, event, lines
 
+pytestmark = pytest.mark.sampled
+
 
 @pytest.fixture(autouse=True)
 def _small_transactions(monkeypatch):

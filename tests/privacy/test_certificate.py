@@ -10,6 +10,8 @@ import pytest
 from cenotaph import KeyServiceUnavailableError, NotFoundError, VerificationError, check_evidence
 from tests.audit.logs import ADA, BOB, configure, controls, say
 
+pytestmark = pytest.mark.sampled
+
 
 def test_it_states_what_was_erased_how_when_and_by_whom(site, tmp_path):
     site.create().close()

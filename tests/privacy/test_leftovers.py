@@ -9,6 +9,8 @@ from cenotaph.governance.gate import Gate
 from cenotaph.privacy.survey import Survey
 from tests.privacy.desk import DAY, WHY, say, texts
 
+pytestmark = pytest.mark.sampled
+
 
 @pytest.fixture
 def store(local_site):

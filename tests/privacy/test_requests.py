@@ -7,6 +7,8 @@ from cenotaph import ConflictError, Erased
 from cenotaph.privacy.requests import due_date
 from tests.privacy.desk import DAY, WHY, say
 
+pytestmark = pytest.mark.sampled
+
 
 def ago(days):
     return datetime.now(UTC).date() - timedelta(days)

@@ -15,6 +15,8 @@ from tests.audit.logs import ADA, BOB, EVE, configure, controls, erased, say
 from tests.audit.restores import assert_forgotten, by_command, refuses
 from tests.servers import wait_until
 
+pytestmark = pytest.mark.sampled
+
 
 def behind_its_back(site, name):
     """Copy the database with its own tools, and return a function that puts the copy back."""

@@ -14,6 +14,8 @@ from tests.audit.logs import ADA, BOB, erased, say
 from tests.audit.restores import by_command
 from tests.stores import Site
 
+pytestmark = pytest.mark.sampled
+
 
 def test_a_log_backup_is_one_private_file_with_every_tenant_and_no_name(site, store, tmp_path):
     say(store, ADA)

@@ -18,6 +18,8 @@ from tests.audit.logs import ADA, BOB, EVE, Intruder, controls, erased, say, sig
 from tests.audit.restores import assert_forgotten, by_command, refuses
 from tests.stores import Site
 
+pytestmark = pytest.mark.sampled
+
 
 @pytest.fixture(scope="module")
 def raft(new_vault):

@@ -4,6 +4,9 @@ from cenotaph import Erased, InputError, NewEvent, Registry, Rule, check_evidenc
 from tests.anchors import Reply, Server
 from tests.privacy.desk import DAY, PAID, WHY, Paid, say, texts
 
+pytestmark = pytest.mark.sampled
+
+
 RULES = """
 [[rule]]
 keep_days = 30

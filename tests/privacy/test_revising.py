@@ -9,6 +9,8 @@ from tests.inputs import real_input
 from tests.privacy.desk import PAID, WHY, Paid, say, texts
 from tests.projections.shop import Notes, Texts, rows
 
+pytestmark = pytest.mark.sampled
+
 
 @pytest.mark.parametrize(
     ("text", "before", "after"),

@@ -6,6 +6,8 @@ from cenotaph import ApprovalPendingError, Intent, NewEvent, NotFoundError, Regi
 from tests.privacy.desk import PAID, WHY, Paid, say, texts, unzipped
 from tests.projections.shop import Notes, Texts, rows
 
+pytestmark = pytest.mark.sampled
+
 
 def test_aliases_joined_after_the_fact_are_one_person_to_every_operation(site, store, tmp_path):
     for subject in ("marta@example.org", "c-1815", "+32 470 12 34 56", "tomas"):

@@ -8,6 +8,8 @@ from tests.projections.shop import Notes, RebuiltNotes, note, notes, rows, texts
 from tests.servers import wait_until
 from tests.stores import sqlite_only
 
+pytestmark = pytest.mark.sampled
+
 
 def declare(site):
     settings = site.home / "cenotaph.toml"

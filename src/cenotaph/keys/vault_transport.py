@@ -4,6 +4,7 @@ import math
 import re
 import ssl
 from collections.abc import Mapping
+from functools import cache
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
@@ -14,6 +15,7 @@ from requests.adapters import HTTPAdapter
 from cenotaph.errors import InputError
 from cenotaph.keys.settings import VaultSettings
 
+_PINS = ("VAULT_CACERT", "VAULT_CAPATH")
 _POOL_SIZE = 32
 _SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
 _DURATION = r"(\d+(?:\.\d+)?)(ms|s|m|h)"
@@ -59,7 +61,7 @@ def session(url: str, environ: Mapping[str, str]) -> requests.Session:
         made.proxies = requests.utils.get_environ_proxies(url)
     # With no adapter for plain HTTP, a redirect cannot take the token out of TLS.
     made.adapters.clear()
-    made.mount("https://", _TlsAdapter(_tls_context(environ)))
+    made.mount("https://", _TlsAdapter(_tls_context(environ), system=not any(map(environ.get, _PINS))))
     if url.startswith("http://"):
         made.mount("http://", HTTPAdapter(pool_maxsize=_POOL_SIZE))
     return made
@@ -68,11 +70,14 @@ def session(url: str, environ: Mapping[str, str]) -> requests.Session:
 class _TlsAdapter(HTTPAdapter):
     """Trusts what its context trusts. requests would add its own authorities to the one that was pinned."""
 
-    def __init__(self, context: ssl.SSLContext) -> None:
+    def __init__(self, context: ssl.SSLContext, *, system: bool) -> None:
         super().__init__(pool_maxsize=_POOL_SIZE)
         self._context = context
+        # Loading the system's authorities takes longer than a request does, and plain HTTP seldom needs them.
+        self._prepare = cache(context.load_default_certs if system else lambda: None)
 
     def build_connection_pool_key_attributes(self, request: Any, verify: Any, cert: Any = None) -> Any:
+        self._prepare()
         host, _ = super().build_connection_pool_key_attributes(request, True)
         return host, {"ssl_context": self._context, "cert_reqs": self._context.verify_mode}
 
@@ -92,8 +97,6 @@ def _tls_context(environ: Mapping[str, str]) -> ssl.SSLContext:
             # The CLI reads every file, whereas OpenSSL's capath finds only those with hashed names.
             for path in filter(Path.is_file, Path(folder).iterdir()):
                 context.load_verify_locations(path)
-        else:
-            context.load_default_certs()
     except OSError as error:
         raise InputError(f"VAULT_CACERT or VAULT_CAPATH must name PEM certificates: {error}") from error
 

@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
+from functools import cache, partial
 from typing import Any, ClassVar, TypeVar, cast
 
 from sqlalchemy import ClauseElement, Dialect, Engine, Table
@@ -22,11 +23,19 @@ Rows = list[Any]
 T = TypeVar("T")
 
 
+@cache
+def _compiled(dialect: Dialect, statement: Statement) -> tuple[str, dict[str, Any]]:
+    """The SQL, and the values that the statement has of its own."""
+    build, *arguments = statement
+    compiled = build(*arguments).compile(dialect=dialect)
+    return str(compiled), {name: value for name, value in (compiled.params or {}).items() if value is not None}
+
+
 class Connection(ABC):
     """One driver connection, in autocommit mode unless `begin` was called."""
 
     def __init__(self, database: "Database") -> None:
-        self._compiled = database.compiled
+        self._compiled = partial(_compiled, database.dialect)
 
     def run(self, statement: Statement, **values: Any) -> Rows:
         sql, constants = self._compiled(statement)
@@ -95,7 +104,6 @@ class Database(ABC):
         self.url, self.read_only = url, read_only
         self.idle_connections = 8
         self._idle: deque[Connection] = deque()
-        self._statements: dict[Statement, tuple[str, dict[str, Any]]] = {}
         self._process: int | None = os.getpid()
 
     @abstractmethod
@@ -134,15 +142,6 @@ class Database(ABC):
             raise self.translate(error) from None
         except DBAPIError as error:
             raise self.translate(cast(Exception, error.orig)) from None
-
-    def compiled(self, statement: Statement) -> tuple[str, dict[str, Any]]:
-        found = self._statements.get(statement)
-        if found is None:
-            build, *arguments = statement
-            compiled = build(*arguments).compile(dialect=self.dialect)
-            constants = {name: value for name, value in (compiled.params or {}).items() if value is not None}
-            found = self._statements[statement] = str(compiled), constants
-        return found
 
     def read(self, statement: Statement, **values: Any) -> Rows:
         # Idle connections die with a server restart, so one failure says nothing yet.

@@ -20,6 +20,9 @@ from cenotaph.storage.database import Database
 from tests.inputs import SOAK
 from tests.proofs import independent
 
+pytestmark = pytest.mark.sampled
+
+
 ADA, BOB = "ada@example.org", "bob@example.org"
 OFFICER = {"reason": "asked", "actor": "olga"}
 
