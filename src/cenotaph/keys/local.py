@@ -57,7 +57,9 @@ class LocalKeys(KeyStore):
     """
 
     def __init__(self, folder: Path, passphrase: Callable[[], str | None] = lambda: None) -> None:
-        self._folder = folder
+        self._folder, self._master_file, self._slots_file = folder, folder / MASTER_FILE, folder / SLOTS_FILE
+        # The master file as it was last read, and decoded.
+        self._known: tuple[bytes, Master] | None = None
         self._passphrase = passphrase
         # Taken before the folder's lock, never under it.
         self._unlocking = threading.RLock()
@@ -179,7 +181,7 @@ class LocalKeys(KeyStore):
             pass
 
     def close(self) -> None:
-        self._unlocked = None
+        self._unlocked = self._known = None
 
     def _anchor(self, tenant: str) -> Anchor | None:
         try:
@@ -188,7 +190,11 @@ class LocalKeys(KeyStore):
             return None
 
     def _master(self) -> Master:
-        return Master.decode((self._folder / MASTER_FILE).read_bytes())
+        with self._master_file.open("rb", 0) as file:
+            content = file.readall()
+        if (known := self._known) is None or known[0] != content:
+            known = self._known = content, Master.decode(content)
+        return known[1]
 
     def _finish_rotation(self, opened: _Opened) -> None:
         slots = opened.slots()
@@ -219,7 +225,7 @@ class LocalKeys(KeyStore):
                     if write and master.previous is not None:
                         # A killed rotation may not have flushed the key that this write will depend on.
                         files.sync(self._folder)
-                    with (self._folder / SLOTS_FILE).open("r+b" if write else "rb", 0) as file:
+                    with self._slots_file.open("r+b" if write else "rb", 0) as file:
                         yield _Opened(master, key, file.fileno())
                     return
             self._unlock(self._passphrase)

@@ -18,6 +18,8 @@ from cenotaph.log.batch import Batch
 from cenotaph.log.drafts import Append
 from cenotaph.log.events import Appended
 from cenotaph.log.log import WENT_BACK, Log
+from cenotaph.proofs.record import SIGNED_CONTROL
+from cenotaph.storage.database import Connection
 from cenotaph.storage.records import Head, Writes
 
 T = TypeVar("T")
@@ -139,13 +141,13 @@ class Writer:
             try:
                 if not self._try_unlocked(attempt):
                     with records.locked() as connection:
-                        records.write(connection, attempt(self._catch_up(records.head(connection))))
+                        records.write(connection, attempt(self._catch_up(connection)))
             except DatabaseUnavailableError:
                 # The commit may have gone through before the connection broke. Under the lock, the log tells.
                 with records.locked() as connection:
                     doubtful = attempts[-1][0].chain if attempts else None
                     if not (doubtful and doubtful.writes.events and self._holds(doubtful.head())):
-                        records.write(connection, attempt(self._catch_up(records.head(connection))))
+                        records.write(connection, attempt(self._catch_up(connection)))
             batch, result = attempts[-1]
             self._advance(batch)
             return result
@@ -169,13 +171,20 @@ class Writer:
         self._generation = view.generation
         return Batch(self._log, view, head, self._versions, spare)
 
-    def _catch_up(self, head: Head | None) -> Head:
+    def _catch_up(self, connection: Connection) -> Head:
+        """What others have written since is usually little, and then tells what of the caches still holds."""
         old = self._head
-        self._contended = old is not None and head != old
-        if head is None or (old and head != old and not self._holds(old)):
+        tail = self._records.tail(connection, old.position if old else 0)
+        near = bool(tail) and tail[-1][:3] == old
+        if not tail or (old and not near and not self._holds(old)):
             raise RestoredError(WENT_BACK)
-        if head != old:
-            self._head, self._generation, self._versions = head, None, {}
+        self._head = head = Head(*tail[0][:3])
+        self._contended = old is not None and head != old
+        moved = {stream: version for *_, stream, version in reversed(tail[:-1])}
+        if not near or SIGNED_CONTROL in moved:
+            self._generation = None
+        self._versions = self._versions if near else {}
+        self._versions |= moved
         return head
 
     def _advance(self, batch: Batch) -> None:

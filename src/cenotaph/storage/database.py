@@ -68,8 +68,8 @@ class Connection(ABC):
         """Add rows, whose values are in the order of the table's columns."""
 
     @abstractmethod
-    def append_one(self, row: tuple[Any, ...], previous: bytes) -> bool:
-        """Commit one record in one statement, if `previous` is the head's hash. False may also mean "busy"."""
+    def append(self, previous: bytes, first: tuple[Any, ...], rest: Sequence[tuple[Table, Rows]]) -> bool:
+        """Commit a record and further rows, if `previous` is the head's hash. False may also mean "busy"."""
 
     @abstractmethod
     def begin(self, lock: int | None) -> None:

@@ -1,14 +1,14 @@
-"""PostgreSQL through psycopg 3: prepared statements, binary values, COPY for batches."""
+"""PostgreSQL through psycopg 3: prepared statements, binary values, and one round trip for a commit."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import cache
 from hashlib import sha256
+from itertools import accumulate
 from typing import Any
 
 import psycopg
 from psycopg import errors
-from psycopg.adapt import PyFormat
 from sqlalchemy import ClauseElement, Engine, NullPool, Table, create_engine, text
 from sqlalchemy.dialects.postgresql.psycopg import dialect
 
@@ -20,6 +20,7 @@ from cenotaph.errors import (
     DatabaseUnavailableError,
     InputError,
 )
+from cenotaph.storage import arrays
 from cenotaph.storage.annex import Annex
 from cenotaph.storage.database import Connection, Database, Rows, Watch
 from cenotaph.storage.tables import events, marks, metadata
@@ -60,30 +61,35 @@ WHERE nspname = current_schema() AND NOT rolcanlogin AND pg_has_role(nspowner, '
 """
 
 
-@cache
-def _types(table: Table) -> list[str]:
-    return [column.type.compile(_DIALECT).lower() for column in table.columns]
-
-
-@cache
-def _copy(table: Table) -> str:
-    return f"COPY {table.name} FROM STDIN (FORMAT BINARY)"
-
-
 def _wake(tenant: str) -> str:
     """NOTIFY makes all commits in a cluster take turns, so it is sent only while a listener holds its shared lock."""
     notify = f"pg_notify('cenotaph_' || {tenant}, '')::text = ''"
     return f"CASE WHEN pg_try_advisory_xact_lock({_LISTENERS}, {tenant}) THEN true ELSE {notify} END"
 
 
-# The lock is tried, not awaited: a writer that meets another falls back to a transaction. A head that has
-# moved on shows as a conflict on the primary key.
-_APPEND_ONE = f"""
-INSERT INTO events SELECT {", ".join(f"${n}::{kind}" for n, kind in enumerate(_types(events), 1))}
-FROM events WHERE tenant = $1::integer AND position = $2::bigint - 1 AND hash = ${len(events.columns) + 1}
-AND CASE WHEN pg_try_advisory_xact_lock({_LOCK_SPACE}, $1::integer) THEN {_wake("$1::integer")} ELSE false END
-ON CONFLICT DO NOTHING
-"""
+@cache
+def _insert(table: Table) -> str:
+    return f"INSERT INTO {table.name} SELECT * FROM {arrays.unnest(table, 1)}"
+
+
+@cache
+def _append(tables: tuple[Table, ...]) -> str:
+    """The lock is tried, not awaited: a writer that meets another falls back to a transaction.
+
+    A head that has moved on shows as a conflict on the primary key, and all else depends on that first row.
+    """
+    first = f"""
+    INSERT INTO events SELECT {", ".join(f"${n}::{kind}" for n, kind in enumerate(arrays.types(events), 1))}
+    FROM events WHERE tenant = $1::integer AND position = $2::bigint - 1 AND hash = ${len(events.columns) + 1}
+    AND CASE WHEN pg_try_advisory_xact_lock({_LOCK_SPACE}, $1::integer) THEN {_wake("$1::integer")} ELSE false END
+    ON CONFLICT DO NOTHING
+    """
+    starts = accumulate((len(table.columns) for table in tables), initial=len(events.columns) + 2)
+    rest = "".join(
+        f", new_{table.name} AS (INSERT INTO {table.name} SELECT given.* FROM won, {arrays.unnest(table, start)})"
+        for table, start in zip(tables, starts, strict=False)
+    )
+    return f"WITH won AS ({first} RETURNING 1){rest} SELECT 1 FROM won" if tables else first
 
 
 class _Connection(Connection):
@@ -91,7 +97,6 @@ class _Connection(Connection):
         super().__init__(database)
         self._driver = driver
         self._cursors: dict[str, psycopg.Cursor[Any]] = {}
-        self._appender = psycopg.RawCursor(driver)
 
     def lazy_cursor(self) -> psycopg.ServerCursor[Any]:
         return self._driver.cursor("lazily", binary=True)
@@ -109,13 +114,23 @@ class _Connection(Connection):
         self._driver.cursor().executemany(sql, values)
 
     def insert(self, table: Table, rows: Sequence[tuple[Any, ...]]) -> None:
-        with self._driver.cursor().copy(_copy(table)) as copy:
-            copy.set_types(_types(table))
-            for row in rows:
-                copy.write_row(row)
+        for some in arrays.portions(rows):
+            self._write(_insert(table), arrays.columns(table, some))
 
-    def append_one(self, row: tuple[Any, ...], previous: bytes) -> bool:
-        return self._appender.execute(_APPEND_ONE, (*row, previous), prepare=True).rowcount == 1
+    def append(self, previous: bytes, first: tuple[Any, ...], rest: Sequence[tuple[Table, Rows]]) -> bool:
+        if all(arrays.fit(rows) for _, rows in rest):
+            columns = [column for table, rows in rest for column in arrays.columns(table, rows)]
+            return self._write(_append(tuple([table for table, _ in rest])), [*first, previous, *columns]) == 1
+        self.begin(first[0])
+        added = self.append(previous, first, ())
+        for table, rows in rest if added else ():
+            self.insert(table, rows)
+        self.execute("COMMIT")
+        return added
+
+    def _write(self, sql: str, values: list[Any]) -> int:
+        cursor = self._cursors.get(sql) or self._cursors.setdefault(sql, psycopg.RawCursor(self._driver))
+        return cursor.execute(sql, values, prepare=True).rowcount
 
     def begin(self, lock: int | None) -> None:
         if lock is None:
@@ -148,8 +163,7 @@ class Postgres(Database):
 
     def connect(self) -> Connection:
         driver = self._open(autocommit=True)
-        # COPY picks its dumper by type, and would otherwise take one that is written in Python.
-        driver.adapters.register_dumper(bytes, driver.adapters.get_dumper(bytes, PyFormat.BINARY))
+        arrays.register(driver)
         driver.execute(_SESSION)
         if self.read_only:
             driver.execute("SET default_transaction_read_only = on")

@@ -40,10 +40,8 @@ class Writes:
     markers_removed: list[bytes] = field(default_factory=list)
     others: list[Callable[[Connection], None]] = field(default_factory=list)
 
-    def beyond_events(self) -> bool:
-        return bool(
-            self.marks or self.names or self.names_removed or self.markers or self.markers_removed or self.others
-        )
+    def beyond_inserts(self) -> bool:
+        return bool(self.names_removed or self.markers or self.markers_removed or self.others)
 
 
 def _listed(values: list[Any]) -> dict[str, Any]:
@@ -61,6 +59,10 @@ class Records:
         run = connection.run if connection else self.database.read
         rows = run((statements.head,), tenant=self.tenant)
         return Head(*rows[0]) if rows else None
+
+    def tail(self, connection: Connection, position: int) -> Rows:
+        """The position, hash, time, stream and version of the last few records, from this one on, latest first."""
+        return connection.run((statements.tail,), tenant=self.tenant, first=position)
 
     def size(self) -> int:
         head = self.head()
@@ -231,8 +233,9 @@ class Records:
 
     def write_onto(self, head: Head, writes: Writes) -> bool:
         """Commit only if `head` is still the head, and say whether it was."""
-        if len(writes.events) == 1 and not writes.beyond_events():
-            return self.database.using(lambda connection: connection.append_one(writes.events[0], head.hash))
+        if writes.events and not writes.beyond_inserts():
+            rest = self._inserts(writes.events[1:], writes)
+            return self.database.using(lambda connection: connection.append(head.hash, writes.events[0], rest))
         with self.database.transaction(self.tenant) as connection:
             if self.head(connection) != head:
                 return False
@@ -240,20 +243,21 @@ class Records:
         return True
 
     def write(self, connection: Connection, writes: Writes) -> None:
-        tenant = self.tenant
-        if writes.events:
-            connection.insert(tables.events, writes.events)
-        if not writes.beyond_events():
-            return
-        if writes.marks:
-            connection.insert(tables.marks, [(topic, tenant, position) for topic, position in writes.marks])
         self.remove(connection, tables.names, "position", writes.names_removed)
         self.remove(connection, tables.forgotten, "marker", writes.markers_removed)
-        if writes.names:
-            connection.insert(tables.names, [(tag, tenant, *entry) for tag, *entry in writes.names])
+        for table, rows in self._inserts(writes.events, writes):
+            connection.insert(table, rows)
         self.add(connection, tables.forgotten, [{"marker": marker} for marker in writes.markers])
         for other in writes.others:
             other(connection)
+
+    def _inserts(self, events: Rows, writes: Writes) -> list[tuple[Table, Rows]]:
+        inserts = [(tables.events, events)] if events else []
+        if writes.marks:
+            inserts.append((tables.marks, [(topic, self.tenant, position) for topic, position in writes.marks]))
+        if writes.names:
+            inserts.append((tables.names, [(tag, self.tenant, *entry) for tag, *entry in writes.names]))
+        return inserts
 
     def add(self, connection: Connection, table: Table, rows: list[dict[str, Any]]) -> None:
         """Insert rows unless their keys are taken."""

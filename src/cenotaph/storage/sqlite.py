@@ -71,8 +71,15 @@ class _Connection(Connection):
             some = rows[at : at + _ROWS_AT_ONCE]
             self._driver.execute(_insert(table, len(some)), [*chain.from_iterable(some)])
 
-    def append_one(self, row: tuple[Any, ...], previous: bytes) -> bool:
-        return self._driver.execute(_APPEND_ONE, (*row, previous)).rowcount == 1
+    def append(self, previous: bytes, first: tuple[Any, ...], rest: Sequence[tuple[Table, Rows]]) -> bool:
+        if rest:
+            self.begin(first[0])
+        added = self._driver.execute(_APPEND_ONE, (*first, previous)).rowcount == 1
+        if rest:
+            for table, rows in rest if added else ():
+                self.insert(table, rows)
+            self._driver.execute("COMMIT")
+        return added
 
     def begin(self, lock: int | None) -> None:
         self._driver.execute("BEGIN" if lock is None else "BEGIN IMMEDIATE")

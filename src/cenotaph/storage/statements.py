@@ -77,6 +77,12 @@ def head() -> ClauseElement:
     return query.order_by(events.c.position.desc()).limit(_ONE)
 
 
+def tail() -> ClauseElement:
+    query = select(*(events.c[name] for name in ("position", "hash", "time", "stream", "version")))
+    query = query.where(_mine(events), events.c.position >= bindparam("first"))
+    return query.order_by(events.c.position.desc()).limit(literal_column("64"))
+
+
 def version() -> ClauseElement:
     return _latest(_OTHER.c.version, bindparam("stream", type_=events.c.stream.type))
 
