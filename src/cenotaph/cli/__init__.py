@@ -1,5 +1,6 @@
 """The `cenotaph` command. It only translates, and each command imports what it needs when it runs."""
 
+import gc
 from pathlib import Path
 
 import click
@@ -74,6 +75,8 @@ def main(context: click.Context, home: Path, tenant: str, url: str | None, token
       cenotaph forget ada@example.org --reason "Art. 17 request"
       cenotaph verify
     """
+    # Imports and pages of events are many objects and no garbage, which the collector would search again and again.
+    gc.set_threshold(50_000)
     source = context.get_parameter_source
     if source("home") is ParameterSource.COMMANDLINE:
         if source("url") is ParameterSource.COMMANDLINE:

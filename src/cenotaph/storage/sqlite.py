@@ -113,7 +113,7 @@ class SQLite(Database):
             driver.execute("PRAGMA journal_mode=WAL")
         driver.executescript(
             "PRAGMA synchronous=FULL; PRAGMA fullfsync=ON; PRAGMA secure_delete=ON;"
-            "PRAGMA temp_store=MEMORY; PRAGMA cache_size=-32000;"
+            f"PRAGMA temp_store=MEMORY; PRAGMA cache_size=-{4000 if self.read_only else 32000};"
         )
         return driver
 

@@ -97,6 +97,10 @@ def _imprint(value: Any) -> tuple[Any, bytes] | None:
         return None
 
 
+def _is_flat(field: Any) -> bool:
+    return field is None or type(field) is str or (type(field) in (list, dict) and not field)
+
+
 class Item:
     """One stored value. Callers only ever get copies, so they may change what they get."""
 
@@ -104,6 +108,8 @@ class Item:
         self._document = document
         self.imprint: tuple[Any, bytes] | None = None
         """Of the message that it loads as, from its first loading on."""
+        self._flat: dict[str, Any] | None = None
+        """The message's fields, if all are text or empty. Then `==` is exact, and a shallow copy will do."""
 
     @cached_property
     def typed(self) -> Typed:
@@ -112,10 +118,16 @@ class Item:
     def load(self, serde: SerializerProtocol) -> Any:
         if self.imprint is None:
             value = serde.loads_typed(self.typed)
-            self.imprint = _imprint(value)
+            imprint = _imprint(value)
+            if imprint and not value.__pydantic_extra__ and all(map(_is_flat, value.__dict__.values())):
+                self._flat = marshal.loads(imprint[1])[0]
+            self.imprint = imprint
             return value
         kind, raw = self.imprint
-        fields, extra = marshal.loads(raw)
+        if flat := self._flat:
+            fields, extra = {name: each if each or each is None else type(each)() for name, each in flat.items()}, {}
+        else:
+            fields, extra = marshal.loads(raw)
         message = kind.__new__(kind)
         message.__setstate__(
             {
@@ -129,6 +141,9 @@ class Item:
 
     def holds(self, value: Any, serde: SerializerProtocol) -> bool:
         """Contents are compared, never identities: a message may have been changed in place."""
+        flat, known = self._flat, self.imprint
+        if flat and known and type(value) is known[0] and value.__dict__ == flat and not value.__pydantic_extra__:
+            return True
         if imprint := _imprint(value):
             if self.imprint is None:
                 self.load(serde)
