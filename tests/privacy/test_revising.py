@@ -1,9 +1,12 @@
 import json
 
 import pytest
+from hypothesis import assume, given
+from hypothesis import strategies as st
 from pydantic import Field
 
 from cenotaph import Erased, EventModel, InputError, Intent, NewEvent, Registry, Store
+from cenotaph.log import payload
 from cenotaph.privacy.masking import MASK, Masker
 from tests.inputs import real_input
 from tests.privacy.desk import PAID, WHY, Paid, say, texts
@@ -278,3 +281,13 @@ def test_a_name_that_a_uuid_or_a_hash_spells_by_chance_is_left_alone(local_site)
     assert store.privacy.redact(["Ada", "9000"], **WHY).events == 1
     assert texts(store) == [f"[redacted], [redacted]1815 and [redacted]: see {ids}", uuid]
     assert store.privacy.redact(uuid, **WHY).events == 2
+
+
+@given(st.text('aAsSkKiI9 é"\\\n\u0130\u0131\u017f\u212a李', min_size=2, max_size=5), st.data())
+def test_the_quick_look_at_a_payload_passes_over_no_mention(text, data):
+    assume(len(text.strip()) > 1)
+    respelt = [str.upper, str.lower, str.casefold, json.dumps, lambda it: it.replace("k", "\u212a"), str.split]
+    value, masker = data.draw(st.sampled_from(respelt))(text), Masker(text)
+
+    assert masker.may_be_in(payload.encode([value])) or not any(masker.excerpts(value))
+    assert not Masker("Marta Velde").may_be_in(payload.encode([value]))

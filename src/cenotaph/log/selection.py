@@ -189,7 +189,7 @@ def _pages(view: View, query: Query) -> Iterator[Rows]:
     size = PAGE if query.limit is None else max(1, min(PAGE, query.limit))
     listed: Iterable[list[int] | None] = [None]
     if sources and not column:
-        before = min(before, _end(records, column))
+        before = before if query.backwards else min(before, _end(records, column))
         listed = merged(records, sources, after, before, query.backwards)
     for positions in listed:
         for rows in _walk(records, query, after, before, size, positions, column):

@@ -20,6 +20,8 @@ _NEXT_FIELD = r'\\?"\s*,\s*\\?"[\w -]{1,40}\\?"\s*:\s*\\?"'
 _BETWEEN_WORDS = rf"(?:(?:\s|\\[nrt])+|{_NEXT_FIELD})"
 _RANDOM_ID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}|[0-9a-f]{32,}", re.IGNORECASE)
 _ID_LENGTH = 36
+# The only letters beyond ASCII that match one within it when case is ignored.
+_LIKE_ASCII = [letter.encode() for letter in "\u0130\u0131\u017f\u212a"]
 
 
 def _by_chance(match: re.Match[str]) -> bool:
@@ -54,6 +56,7 @@ class Masker:
             raise InputError("that text is the mask itself")
         self._several_words = any(len(text.split()) > 1 for text in self.texts)
         patterns, openings = [], set()
+        self._needles: set[bytes] = set()
         for text in sorted(self.texts, key=len, reverse=True):
             forms = {
                 unicodedata.normalize(form, each)
@@ -61,12 +64,19 @@ class Masker:
                 for each in (text, text.title(), text.upper(), text.lower())
             }
             for form in sorted(forms | {json.dumps(form)[1:-1] for form in forms}, key=len, reverse=True):
+                self._needles.add(max(re.findall("[0-9A-Za-z]*", form), key=len).lower().encode())
                 openings.add(re.escape(form[0]))
                 words = _BETWEEN_WORDS.join(map(re.escape, form.split()))
                 patterns.append(rf"(?:(?<!{_edge(text[0])})|(?<=\\[nrt])){words}(?!{_edge(text[-1])}|[\u0300-\u036f])")
         # One look at the first character spares most positions every alternative.
         either = "|".join(dict.fromkeys(patterns))
         self._pattern = re.compile(f"(?=[{''.join(sorted(openings))}])(?:{either})", re.IGNORECASE)
+
+    def may_be_in(self, plaintext: bytes) -> bool:
+        """False only if nothing in this JSON can match. Its encoders never escape a letter or a digit of ASCII."""
+        if not plaintext.isascii() and any(letter in plaintext for letter in _LIKE_ASCII):
+            return True
+        return any(map(plaintext.lower().__contains__, self._needles))
 
     def _spread(self, fields: dict[str, Any]) -> Iterator[list[str]]:
         """The runs of neighbouring fields that together are one of the texts, as a first and a last name are."""

@@ -69,6 +69,8 @@ def hits_in(view: View, record: Record, masker: Masker) -> Iterator[Hit]:
     own = {key.id for key in view.subject_keys([TEXTS]).get(TEXTS, ())} if is_control(record.stream) else set()
     for number, part in enumerate(view.open(record)):
         if isinstance(part, bytes) and own.isdisjoint(record.shape.parts[number]):
+            if not (masker.may_be_in(part) or view.state.replacements(record, number)):
+                continue
             value = names.from_bytes(part) if record.type == Named.kind else payload.decode(part)
             if found := _excerpts(masker, number, value):
                 yield Hit(record, number, value, found, False)
