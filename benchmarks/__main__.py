@@ -1,5 +1,6 @@
 """`python -m benchmarks [NAME ...]` prints the tables of docs/performance.md."""
 
+import os
 import sys
 from contextlib import ExitStack
 from importlib import import_module
@@ -14,6 +15,8 @@ with ExitStack() as stack:
         databases["PostgreSQL"] = stack.enter_context(Postgres(fsync=True)).new_database
     except NotInstalledError as error:
         print(f"Leaving out PostgreSQL: {error}", file=sys.stderr)
+    if only := os.environ.get("BENCH_DATABASE"):
+        databases = {only: databases[only]}
     for name in sys.argv[1:] or NAMES.split():
         import_module(f"benchmarks.{name}").report(databases)
         print()

@@ -53,7 +53,7 @@ def measure(database, turns):
         )
 
 
-def report(databases, lengths=(20, 5000)):
+def report(databases, lengths=(20, 1000)):
     print("| Database | Turns | Recording a late turn | Replaying all | Resuming the last step | Context, read cold |")
     print("|---|--:|--:|--:|--:|--:|")
     for database, new_database in databases.items():

@@ -1,10 +1,9 @@
 """Each page of the console on a small and a large log, over loopback."""
 
 import re
-import tempfile
-from pathlib import Path
 
-from benchmarks.scale import SIZES, seconds
+from benchmarks import scale
+from benchmarks.scale import seconds
 from benchmarks.versus import STREAM
 from cenotaph import Intent, Store
 from cenotaph.agents import Transcript
@@ -68,11 +67,4 @@ def measure(folder, url, size):
 
 
 def report(databases):
-    columns = {}
-    for database, new_database in databases.items():
-        for size in SIZES:
-            with tempfile.TemporaryDirectory() as folder:
-                columns[f"{database}, {size:,}"] = dict(measure(Path(folder), new_database(), size))
-    print(f"| Page | {' | '.join(columns)} |\n|---|{'--:|' * len(columns)}")
-    for row in next(iter(columns.values())):
-        print(f"| {row} | {' | '.join(column.get(row, '') for column in columns.values())} |")
+    scale.report(databases, measure, "Page")

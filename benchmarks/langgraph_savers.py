@@ -85,7 +85,7 @@ def converse(contender, url, turns):
         return whole, _covered(spans), _stored(Path(folder), url)
 
 
-def report(databases, runs=5, turns=TURNS):
+def report(databases, runs=3, turns=TURNS):
     rows = [("Whole graph run, ms", 1000), ("Inside the saver, ms", 1000), ("Stored, kB", 1 / 1000)]
     print(f"| {turns} turns | Database | Cenotaph | LangGraph's saver | Times less |\n|---|---|--:|--:|--:|")
     for database, new_database in databases.items():
@@ -96,12 +96,3 @@ def report(databases, runs=5, turns=TURNS):
         for at, (name, scale) in enumerate(rows):
             own, peer = (scale * statistics.median(each[at] for each in results[side]) for side in (ours, theirs))
             print(f"| {name} | {database} | {own:,.0f} | {peer:,.0f} | {peer / own:.1f} |", flush=True)
-
-
-def main():
-    """SQLite alone. `python -m benchmarks langgraph_savers` adds PostgreSQL."""
-    report({"SQLite": lambda: None})
-
-
-if __name__ == "__main__":
-    main()

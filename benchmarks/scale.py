@@ -88,12 +88,12 @@ def measure(folder, url, size):
         yield "`backup(log=)`", rate(lambda: store.backup(log=folder / "backup.db"))
 
 
-def report(databases):
+def report(databases, measure=measure, heading="Events in the log"):
     columns = {}
     for database, new_database in databases.items():
         for size in SIZES:
             with tempfile.TemporaryDirectory() as folder:
                 columns[f"{database}, {size:,}"] = dict(measure(Path(folder), new_database(), size))
-    print(f"| Events in the log | {' | '.join(columns)} |\n|---|{'--:|' * len(columns)}")
+    print(f"| {heading} | {' | '.join(columns)} |\n|---|{'--:|' * len(columns)}")
     for row in next(iter(columns.values())):
-        print(f"| {row} | {' | '.join(column[row] for column in columns.values())} |")
+        print(f"| {row} | {' | '.join(column.get(row, '') for column in columns.values())} |")

@@ -35,7 +35,7 @@ class Served(Cenotaph):
             self._server.terminate()
 
 
-def report(databases, runs=7):
+def report(databases, runs=3):
     print("| Events/s | Database | Service | Library | Ratio |\n|---|---|--:|--:|--:|")
     for database, new_database in databases.items():
         for name, served, direct in measure(new_database, runs, (Served, Cenotaph)):

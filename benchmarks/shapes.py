@@ -15,11 +15,11 @@ PROCESSES = 8
 
 # Streams, appends to each, and the payloads of one append. Every stream is about a person of its own.
 SHAPES = {
-    "Tiny payloads, 100 to a stream": (1000, 1, [{"n": n} for n in range(100)]),
-    "1 MB payloads": (100, 2, [{"text": "It was the best of times. " * 40_000}]),
-    "One stream of 200,000": (1, 2000, DATA),
-    "Streams of three, appended singly": (2000, 3, DATA[:1]),
-    "A new stream and person with each event": (5000, 1, DATA[:1]),
+    "Tiny payloads, 100 to a stream": (300, 1, [{"n": n} for n in range(100)]),
+    "1 MB payloads": (25, 2, [{"text": "It was the best of times. " * 40_000}]),
+    "One stream of 100,000": (1, 1000, DATA),
+    "Streams of three, appended singly": (500, 3, DATA[:1]),
+    "A new stream and person with each event": (1500, 1, DATA[:1]),
 }
 
 
@@ -61,7 +61,7 @@ def _write(store, number, count, barrier):
 
 
 def in_processes(kind, url):
-    count, barrier = round(SCALE * 1000), multiprocessing.Barrier(PROCESSES + 1)
+    count, barrier = round(SCALE * 300), multiprocessing.Barrier(PROCESSES + 1)
     with tempfile.TemporaryDirectory() as folder:
         store = kind(Path(folder), url)
         store.close()

@@ -61,7 +61,7 @@ def run(*command):
     return time.perf_counter() - start, usage.ru_maxrss / 1024
 
 
-def report(databases, runs=5):
+def report(databases, runs=3):
     with tempfile.TemporaryDirectory() as name:
         folder, commands = Path(name), {}
         for database, new_database in databases.items():

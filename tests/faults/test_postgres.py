@@ -30,8 +30,8 @@ def line(tmp_path, postgres):
 def test_a_connection_lost_at_any_commit_does_the_step_once(line, answer):
     """The events have no ids, so only the store itself can tell whether a commit went through."""
     store, cutter = line
-    # A single event commits in its INSERT, whose answer ends with the server being idle.
-    words = [b"COMMIT\0", b"INSERT 0 1\0Z\0\0\0\x05I"] if answer else [b"COMMIT\0"]
+    # An append commits in its INSERT, which holds the type, and whose answer ends with the server being idle.
+    words = [b"COMMIT\0", *((b"INSERT 0 %d\0Z\0\0\0\x05I" % n for n in range(1, 9)) if answer else [b"Step"])]
     step = cuts = 0
     for nth in range(1, times(3, 9)):
         for _ in workload.KINDS:

@@ -11,6 +11,7 @@ import pytest
 from cenotaph import InputError, NewEvent, Rule
 from cenotaph.importers import import_file
 from cenotaph.privacy.lists import read_list
+from cenotaph.storage import database
 from cenotaph.storage.records import PAGE, Records
 from tests.faults.scale import times
 from tests.importers.samples import conversation, lines
@@ -137,6 +138,7 @@ def test_work_and_memory_are_linear(shared_site, prepare, later, tmp_path):
         store = shared_site.open(tenant=next(tenants))
         store.add_tenant()
         work = prepare(store, n, SimpleNamespace(later=later, folder=tmp_path))
+        database._compiled.cache_clear()  # Both sizes pay for their statements, whatever ran before.
         with counting() as cost:
             work()
         costs.append(cost)

@@ -15,6 +15,8 @@ from cenotaph import (
 from cenotaph.proofs.control import Contract, Decision
 from tests.governance.asking import ask, mail, redeem
 
+pytestmark = pytest.mark.sampled
+
 
 def test_a_gateway_checks_a_contract_with_the_public_key_and_it_names_nobody(store, governance):
     allowed = ask(governance, "update", "account-marta", subject="marta", plan="gold", seats=2)

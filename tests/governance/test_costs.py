@@ -7,6 +7,8 @@ from cenotaph.governance import marks
 from cenotaph.storage.database import Connection
 from tests.governance.asking import ask, do, intent
 
+pytestmark = pytest.mark.sampled
+
 
 @pytest.fixture
 def cost(monkeypatch):

@@ -16,6 +16,7 @@ from cenotaph.keys.base import Absent
 from cenotaph.keys.local import LocalKeys
 from cenotaph.keys.local_format import _Stretch
 from cenotaph.proofs.keyid import Scope
+from tests.inputs import SOAK
 
 KILLED = 9
 
@@ -139,7 +140,7 @@ def rotate_and_die(folder, step):
     LocalKeys(folder).rotate(None)
 
 
-@pytest.mark.parametrize("second_attempt", [False, True])
+@pytest.mark.parametrize("second_attempt", [False, True] if SOAK else [False])
 def test_a_kill_at_any_step_loses_nothing_and_a_rerun_finishes(keys, folder, held, monkeypatch, second_attempt):
     if second_attempt:
         interrupt(keys, None, monkeypatch)

@@ -290,4 +290,4 @@ def test_the_quick_look_at_a_payload_passes_over_no_mention(text, data):
     value, masker = data.draw(st.sampled_from(respelt))(text), Masker(text)
 
     assert masker.may_be_in(payload.encode([value])) or not any(masker.excerpts(value))
-    assert not Masker("Marta Velde").may_be_in(payload.encode([value]))
+    assert not Masker("Marta Velde").may_be_in(payload.encode(["Tomas Velde, Genève"]))

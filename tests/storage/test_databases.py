@@ -11,7 +11,7 @@ from alembic.migration import MigrationContext
 from alembic.script import ScriptDirectory
 
 from cenotaph import CorruptError, DatabaseUnavailableError, FormatError, NewEvent, NotFoundError, Store
-from cenotaph.storage import schema, tables
+from cenotaph.storage import arrays, schema, tables
 from tests.servers import Postgres
 from tests.stores import Site
 
@@ -134,3 +134,13 @@ store.append("a", [NewEvent("Said", "after", subject="ada")])
 """
     assert site.spawn(code).wait() == 0
     assert [event.data for event in store.read("a")] == ["before", "after"]
+
+
+def test_rows_that_one_statement_cannot_take_are_committed_whole(site, store, monkeypatch):
+    monkeypatch.setattr(arrays, "_LARGEST", 2000)
+    store.append("chat", [NewEvent("Said", 0, subject="ada")])
+
+    for writer in store, site.open(), store:
+        writer.append("chat", [NewEvent("Said", "x" * 500, subject=f"person-{n}") for n in range(9)])
+
+    assert store.verify(deep=True).events == 28

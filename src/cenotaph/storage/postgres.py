@@ -85,11 +85,12 @@ def _append(tables: tuple[Table, ...]) -> str:
     ON CONFLICT DO NOTHING
     """
     starts = accumulate((len(table.columns) for table in tables), initial=len(events.columns) + 2)
-    rest = "".join(
-        f", new_{table.name} AS (INSERT INTO {table.name} SELECT given.* FROM won, {arrays.unnest(table, start)})"
+    rest = [
+        f"INSERT INTO {table.name} SELECT given.* FROM won, {arrays.unnest(table, start)}"
         for table, start in zip(tables, starts, strict=False)
-    )
-    return f"WITH won AS ({first} RETURNING 1){rest} SELECT 1 FROM won" if tables else first
+    ]
+    between = "".join(f", more_{number} AS ({each})" for number, each in enumerate(rest[:-1]))
+    return f"WITH won AS ({first} RETURNING 1){between} {rest[-1]}" if rest else first
 
 
 class _Connection(Connection):
@@ -120,7 +121,7 @@ class _Connection(Connection):
     def append(self, previous: bytes, first: tuple[Any, ...], rest: Sequence[tuple[Table, Rows]]) -> bool:
         if all(arrays.fit(rows) for _, rows in rest):
             columns = [column for table, rows in rest for column in arrays.columns(table, rows)]
-            return self._write(_append(tuple([table for table, _ in rest])), [*first, previous, *columns]) == 1
+            return self._write(_append(tuple([table for table, _ in rest])), [*first, previous, *columns]) > 0
         self.begin(first[0])
         added = self.append(previous, first, ())
         for table, rows in rest if added else ():
