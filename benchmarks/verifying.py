@@ -29,6 +29,13 @@ CREATE INDEX idx_events_stream_seq ON events(stream_id, sequence);
 CREATE TABLE stream_heads (stream_id TEXT PRIMARY KEY, last_sequence INTEGER NOT NULL, last_hash TEXT NOT NULL);
 """
 
+# A child starts with its parent's peak, so a small process goes in between.
+_PEAK = """
+import resource, subprocess, sys
+subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL, check=True)
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+"""
+
 
 def zymi_log(folder):
     """The rows that zymi would have written."""
@@ -54,11 +61,8 @@ def zymi_log(folder):
 def run(*command):
     """Seconds, and the peak resident megabytes of the largest process."""
     start = time.perf_counter()
-    process = subprocess.Popen(command, stdout=subprocess.DEVNULL)
-    _, status, usage = os.wait4(process.pid, 0)
-    process.wait()
-    assert status == 0, command
-    return time.perf_counter() - start, usage.ru_maxrss / 1024
+    kilobytes = subprocess.check_output([sys.executable, "-S", "-c", _PEAK, *command])
+    return time.perf_counter() - start, int(kilobytes) / 1024
 
 
 def report(databases, runs=3):

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, TypedDict, Unpack
 from uuid import UUID
 
+from cenotaph import safekeeping
 from cenotaph.application import Application
 from cenotaph.audit import deep as deep_check
 from cenotaph.audit.auditor import Auditor
@@ -28,7 +29,7 @@ from cenotaph.log.genesis import create_tenant
 from cenotaph.log.log import Log
 from cenotaph.log.selection import Filters, Query, Topics, stream_number
 from cenotaph.log.subscription import Subscription
-from cenotaph.privacy import backups, recovery
+from cenotaph.privacy import recovery
 from cenotaph.privacy.desk import Desk
 from cenotaph.privacy.ledger import Ledger
 from cenotaph.privacy.recovery import Reconciliation
@@ -421,35 +422,14 @@ class Store:
 
     def backup(self, *, log: str | Path | None = None, keys: str | Path | None = None) -> None:
         """Copy the log, the keys or both, for all tenants, to new files in different folders."""
-        log_file, keys_file = (Path(file) if file else None for file in (log, keys))
-        backups.check_targets(self._home.path, log_file, keys_file)
-        # The log goes first, so that the keys' backup has every key that the log's needs.
-        with ExitStack() as undo:
-            if log_file:
-                backups.back_up_log(self._database, self._home.store, log_file)
-                undo.callback(log_file.unlink)
-            if keys_file:
-                self._keys.backup(keys_file)
-            undo.pop_all()
+        safekeeping.back_up(self._home, self._database, self._keys, log, keys)
 
     @staticmethod
     def restore(
         home: str | Path = ".cenotaph", *, log: str | Path | None = None, keys: str | Path | None = None
     ) -> None:
         """Replace the log, the keys or both with backups. Each tenant then needs `reconcile`."""
-        if not (log or keys):
-            raise InputError("name a backup of the log, of the keys, or one of each")
-        opened = Home.open(home)
-        with ExitStack() as stack:
-            key_store = stack.enter_context(closing(opened.key_store()))
-            backup = stack.enter_context(closing(backups.open_log_backup(Path(log), opened.store))) if log else None
-            with backups.restoring(opened.ledger, key_store) as begun:
-                if keys:
-                    key_store.restore(Path(keys))
-                    begun()
-                if backup:
-                    opened.provide_database()
-                    backups.restore_log(stack.enter_context(closing(opened.database())), opened.store, backup)
+        safekeeping.restore(home, log, keys)
 
     def reconcile(
         self, *, actor: str | None = None, accept_lost_keys: bool = False, progress: Progress | None = None

@@ -113,6 +113,8 @@ class SQLite(Database):
             driver.execute("PRAGMA journal_mode=WAL")
         driver.executescript(
             "PRAGMA synchronous=FULL; PRAGMA fullfsync=ON; PRAGMA secure_delete=ON;"
+            # Each commit changes a page of every index, so at the default of 1,000 pages one in a hundred would wait.
+            "PRAGMA wal_autocheckpoint=4000;"
             f"PRAGMA temp_store=MEMORY; PRAGMA cache_size=-{4000 if self.read_only else 32000};"
         )
         return driver
