@@ -21,9 +21,9 @@ if not (SOAK or os.environ.get("TMPDIR")) and _MEMORY.is_dir() and shutil.disk_u
 
 
 def pytest_collection_modifyitems(config, items):
-    """A quick run takes every test on SQLite, and of those marked `sampled` every third on PostgreSQL too."""
+    """A quick run takes every test on SQLite, and of those marked `sampled` one in six on PostgreSQL too."""
     twins = [item for item in items if item.get_closest_marker("sampled") and "postgres" in item.name]
-    left_out = [] if SOAK else [item for item in twins if zlib.crc32(item.name.encode()) % 3]
+    left_out = [] if SOAK else [item for item in twins if zlib.crc32(item.name.encode()) % 6]
     config.hook.pytest_deselected(items=left_out)
     items[:] = [item for item in items if item not in left_out]
 
@@ -31,6 +31,7 @@ def pytest_collection_modifyitems(config, items):
 def pytest_collection_finish():
     """The frameworks that tests import are millions of objects, which need not be searched for cycles."""
     gc.freeze()
+    gc.set_threshold(20_000)
 
 
 def _installed(server, **options):

@@ -9,6 +9,9 @@ import pytest
 from cenotaph import InputError, NewEvent, NotFoundError
 from cenotaph.storage.records import PAGE, Records
 
+pytestmark = pytest.mark.sampled
+
+
 WORK = uuid.UUID(int=7)
 
 

@@ -11,6 +11,8 @@ from tests.projections.shop import Notes, note, rows, texts
 from tests.servers import Postgres, wait_until
 from tests.stores import Site
 
+pytestmark = pytest.mark.sampled
+
 
 @pytest.fixture
 def store(site):

@@ -31,7 +31,7 @@ def runs(file: Path) -> Iterator[tuple[str, list[dict[str, Any]]]]:
     in_use = any(Path(f"{file.resolve()}-{suffix}").exists() for suffix in ("wal", "journal"))
     address = f"{file.resolve().as_uri()}?mode=ro&immutable={int(not in_use)}"
     try:
-        with closing(sqlite3.connect(address, uri=True)) as database:
+        with closing(sqlite3.connect(address, uri=True, check_same_thread=False)) as database:
             database.text_factory = lambda raw: raw.decode(errors="replace")
             database.execute("BEGIN")
             for run, rows in _check(database).items():
