@@ -93,7 +93,8 @@ def test_every_page_that_shows_a_customer_records_the_read(seen):
 
 
 def test_an_auditor_sees_no_name_and_no_content(seen):
-    hidden = f"{CUSTOMERS}|{sample.OFFICER}|{sample.APPROVER}|{sample.AGENT}|identity confirmed|EUR"
+    # Whole words: three letters turn up by chance in the base64 of a proof.
+    hidden = rf"{CUSTOMERS}|{sample.OFFICER}|{sample.APPROVER}|{sample.AGENT}|identity confirmed|\bEUR\b"
 
     assert [page.path for page, _ in seen["auditor"] if re.search(hidden, page.response.text)] == []
 
