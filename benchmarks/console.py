@@ -30,7 +30,7 @@ def fill(store, size):
             intent = governance.propose(Intent("pay", actor="bot", subject=f"person-{n}", arguments={"n": n}))
             if n * STREAM < size - WAITING * EVENTS_A_REQUEST:
                 register.complete(request.number, actor="officer")
-                governance.deny(intent.id, by="approver", reason="no")
+                governance.deny(intent.id, actor="approver", reason="no")
     tokens = sample.fill(store)
     store.checkpoint()
     return tokens[max(sample.STAFF, key=lambda name: len(sample.STAFF[name]))]

@@ -107,7 +107,7 @@ def main():
         print(f"   {asked.action} {asked.arguments}")
 
         print("3. Sam approves, and the run goes on.")
-        store.governance.grant(asked.id, by="sam", reason="She asked for it")
+        store.governance.grant(asked.id, actor="sam", reason="She asked for it")
         print(f"   {start(store)} E-mails sent: {sent()}")
 
         print("4. Why did it do that?")

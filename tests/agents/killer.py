@@ -28,7 +28,7 @@ def finish(store, name):
             with Run(store, name, subject=f"{name}@example.org", input=briefing.REQUEST, actor="bot") as run:
                 return briefing.brief(run), doubts
         except ApprovalPendingError as pending:
-            store.governance.grant(pending.intent, by="sam", reason="fine")
+            store.governance.grant(pending.intent, actor="sam", reason="fine")
         except InDoubtError as doubt:
             doubts += 1
             settle(store, doubt.position, happened=briefing.sent() > 0, result="sent" if briefing.sent() else None)

@@ -218,7 +218,7 @@ def test_a_run_waits_for_an_approval_across_restarts(site, store):
     assert (listed.status, listed.intent, pending.value.intent) == ("waiting", asked.id, asked.id)
     assert (asked.arguments, asked.resources, set(asked.subjects), sent) == ({"to": "a"}, ("a",), {"ada", "bob"}, [])
 
-    store.governance.grant(asked.id, by="sam", reason="fine")
+    store.governance.grant(asked.id, actor="sam", reason="fine")
     assert go(site.open(), "run", lambda run: run.call(send, to="a")) == "sent 1"
     [*_, link] = trace(store, found(store, "run", v.ToolReturned)[0].position)
     assert (sent, link.intent.id, link.intent.status) == (["a"], asked.id, "succeeded")
@@ -228,7 +228,7 @@ def test_an_approval_that_ran_out_unused_is_asked_for_again(log, later):
     send, sent = mailer(gate=True)
     with pytest.raises(ApprovalPendingError) as first:
         go(log, "run", lambda run: run.call(send, to="a"), subject="ada", actor="bot")
-    log.governance.grant(first.value.intent, by="sam", reason="fine")
+    log.governance.grant(first.value.intent, actor="sam", reason="fine")
     log.governance.wait(first.value.intent, 0)
     later(3600)
 
@@ -281,7 +281,7 @@ def test_an_async_run_can_wait_for_its_approval(log):
 
     def approve():
         with log.subscribe(type=v.ApprovalRequested) as requests:
-            log.governance.grant(next(requests).data["intent"], by="sam", reason="fine")
+            log.governance.grant(next(requests).data["intent"], actor="sam", reason="fine")
 
     async def program():
         async with AsyncRun(log, "run", subject="ada", actor="bot", wait=None) as run:
@@ -377,7 +377,7 @@ def test_a_function_with_a_gate_of_its_own_waits_and_is_not_in_doubt(log):
     for name, decide in {"yes": log.governance.grant, "no": log.governance.deny}.items():
         with pytest.raises(ApprovalPendingError) as pending:
             work(name)
-        decide(pending.value.intent, by="sam", reason="Checked")
+        decide(pending.value.intent, actor="sam", reason="Checked")
 
     work("yes")
     with pytest.raises(DeniedError) as denied:

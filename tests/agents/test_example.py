@@ -56,7 +56,7 @@ def test_it_all_works_over_the_service(service, tenant, outbox):  # noqa: F811
     with Client(service.url, tenant.token("writer", "reader", name="briefing-bot")) as client:
         with pytest.raises(ApprovalPendingError) as pending:
             briefing.start(client)
-        tenant.store.governance.grant(pending.value.intent, by="sam", reason="fine")
+        tenant.store.governance.grant(pending.value.intent, actor="sam", reason="fine")
         assert briefing.start(client) == DONE
         name = resume(client, "brief-1", from_step="write")
         assert (go(client, name, briefing.brief), len(outbox())) == (DONE, 1)
@@ -86,7 +86,7 @@ def test_the_commands(local_site, outbox):
 
     [waiting] = site.json("resume", "brief-1", *code, code=3)
     assert [(each["status"], each["intent"]) for each in site.json("runs")] == [("waiting", waiting["intent"])]
-    store.governance.grant(waiting["intent"], by="sam", reason="fine")
+    store.governance.grant(waiting["intent"], actor="sam", reason="fine")
     assert DONE in site.cli("resume", "brief-1", *code).stdout
 
     events = {each["title"]: each["position"] for each in site.json("runs", "brief-1")}

@@ -187,7 +187,7 @@ def test_a_resume_inherits_a_doubt(log, happened):
 def test_a_denied_effect_is_reported_as_denied_in_every_resume(store, outbox, noticed):
     with pytest.raises(ApprovalPendingError) as pending:
         briefing.start(store)
-    store.governance.deny(pending.value.intent, by="sam", reason="Wrong address")
+    store.governance.deny(pending.value.intent, actor="sam", reason="Wrong address")
     answers = [briefing.start(store)] if noticed else []
 
     for program in (briefing.brief, briefing.terse):
@@ -207,7 +207,7 @@ def test_a_run_and_its_resume_that_are_both_approved_send_once(log, outbox):
     with pytest.raises(ApprovalPendingError):
         go(log, name, briefing.terse)
     for each in log.governance.approvals():
-        log.governance.grant(each.id, by="sam", reason="fine")
+        log.governance.grant(each.id, actor="sam", reason="fine")
 
     assert go(log, name, briefing.terse) == "I have sent the e-mail."
     assert "This call was not made" in briefing.start(log)

@@ -76,12 +76,12 @@ def test_a_wait_ends_when_an_approver_decides(backend, opened):
 
     with ThreadPoolExecutor(1) as pool:
         waiting = pool.submit(governance.wait, granted.id)
-        approver.grant(granted.id, by="olga", reason="Checked")
+        approver.grant(granted.id, actor="olga", reason="Checked")
         assert waiting.result().status == "allowed"
-    approver.deny(refused.id, by="olga", reason="Too much")
+    approver.deny(refused.id, actor="olga", reason="Too much")
 
     assert asyncio.run(governance.wait_async(refused.id)).status == "denied"
-    assert governance.revoke(granted.id, by="bot", reason="Not needed").status == "revoked"
+    assert governance.revoke(granted.id, actor="bot", reason="Not needed").status == "revoked"
 
 
 def test_a_gated_function_runs_only_under_a_contract(backend, tenant):
@@ -99,7 +99,7 @@ def test_a_gated_function_runs_only_under_a_contract(backend, tenant):
 
     with pytest.raises(ApprovalPendingError) as pending:
         wire(5)
-    tenant.store.governance.grant(pending.value.intent, by="olga", reason="Checked")
+    tenant.store.governance.grant(pending.value.intent, actor="olga", reason="Checked")
     assert wire(5) == 5
     with pytest.raises(TimeoutError):
         asyncio.run(create())

@@ -50,7 +50,7 @@ def _log_and_governance(backend, door):
         inspect(m("resource"), True)
     mail = {"to": m("to"), "body": m("body")}
     asked = governance.propose(Intent("send_email", actor=AGENT, subject=ADA, arguments=mail, reason=m("why")))
-    governance.revoke(asked.id, by=AGENT, reason=m("revoked"))
+    governance.revoke(asked.id, actor=AGENT, reason=m("revoked"))
 
 
 def library(world):

@@ -49,33 +49,33 @@ def test_a_quorum_takes_different_people_and_never_the_proposer_or_an_agent(gove
     proposal = ask(governance, "update", actor="olga@example.org")
 
     with pytest.raises(DeniedError, match="own intent"):
-        governance.grant(proposal.id, by=" Olga@Example.org", reason="mine")
+        governance.grant(proposal.id, actor=" Olga@Example.org", reason="mine")
     with pytest.raises(DeniedError, match="An agent may not approve"):
-        governance.grant(proposal.id, by="helper", reason="beep")
-    assert governance.grant(proposal.id, by="sam", reason="ok").status == "awaiting_approval"
+        governance.grant(proposal.id, actor="helper", reason="beep")
+    assert governance.grant(proposal.id, actor="sam", reason="ok").status == "awaiting_approval"
     with pytest.raises(ConflictError, match="already"):
-        governance.grant(proposal.id, by="sam", reason="again")
+        governance.grant(proposal.id, actor="sam", reason="again")
     with pytest.raises(DeniedError, match="1 more approval"):
         governance.contract(proposal.id)
-    assert governance.grant(proposal.id, by="ines", reason="ok").status == "approved"
+    assert governance.grant(proposal.id, actor="ines", reason="ok").status == "approved"
     assert governance.wait(proposal.id).status == "allowed"
 
 
 def test_a_change_of_case_does_not_make_a_second_person(governance, policies):
     governance.activate(policies(PAIR), actor="admin")
     proposal = ask(governance, "update", actor="olga")
-    governance.grant(proposal.id, by="sam", reason="ok")
+    governance.grant(proposal.id, actor="sam", reason="ok")
 
     with pytest.raises(DeniedError, match="own intent"):
-        governance.grant(proposal.id, by="Olga", reason="mine")
+        governance.grant(proposal.id, actor="Olga", reason="mine")
     with pytest.raises(ConflictError, match="already"):
-        governance.grant(proposal.id, by="SAM", reason="again")
+        governance.grant(proposal.id, actor="SAM", reason="again")
 
 
 @pytest.mark.parametrize("subject", [None, "marta"])
 def test_an_approval_is_for_one_actor_subject_purpose_and_set_of_resources(governance, subject):
     call = {"actor": "bot", "subject": subject, "purpose": "support", "resources": ["a"]}
-    approved = governance.grant(governance.propose(Intent("share", **call)).id, by="sam", reason="ok")
+    approved = governance.grant(governance.propose(Intent("share", **call)).id, actor="sam", reason="ok")
 
     for change in {"actor": "other"}, {"subject": "tomas"}, {"purpose": "marketing"}, {"resources": ["A"]}:
         assert governance.propose(Intent("share", **call | change)).status == "awaiting_approval"
@@ -86,11 +86,11 @@ def test_an_approval_does_not_cover_grounds_that_the_approver_never_saw(governan
     first, second = (ask(governance, "migrate", "db", actor=actor) for actor in "ab")
     third = mail(governance)
     for each in first, second, third:
-        governance.grant(each.id, by="sam", reason="ok")
+        governance.grant(each.id, actor="sam", reason="ok")
 
     assert [governance.wait(each.id, 0).status for each in (first, second)] == ["allowed", "awaiting_approval"]
     assert f"ends the intent at position {first.position}" in governance.explain(second.id).story[-1].summary
-    governance.grant(second.id, by="sam", reason="b goes first")
+    governance.grant(second.id, actor="sam", reason="b goes first")
     assert [governance.wait(each.id, 0).status for each in (second, first)] == ["allowed", "revoked"]
 
     governance.activate(
@@ -107,7 +107,7 @@ def test_an_approval_does_not_cover_grounds_that_the_approver_never_saw(governan
 
 def test_a_restore_does_not_bring_a_used_approval_or_contract_back(site, governance):
     approved, waiting, allowed = mail(governance), mail(governance, body="later"), ask(governance, "update")
-    governance.grant(approved.id, by="sam", reason="ok")
+    governance.grant(approved.id, actor="sam", reason="ok")
     token, put_back = governance.contract(allowed.id), by_command(site, "monday")
     redeem(governance, approved).finish()
     governance.redeem(token, "update").finish()
@@ -118,7 +118,7 @@ def test_a_restore_does_not_bring_a_used_approval_or_contract_back(site, governa
     for replayed in lambda: governance.contract(approved.id), lambda: governance.redeem(token, "update"):
         with pytest.raises(DeniedError, match="restored"):
             replayed()
-    governance.grant(waiting.id, by="sam", reason="ok")
+    governance.grant(waiting.id, actor="sam", reason="ok")
     assert (governance.wait(waiting.id).status, governance.replay().differences) == ("allowed", [])
 
 
@@ -154,19 +154,19 @@ def test_one_refusal_ends_it(site, governance):
         "An approver refused it.",
     )
     with pytest.raises(ConflictError, match="it is denied"):
-        governance.grant(proposal.id, by="ines", reason="ok")
+        governance.grant(proposal.id, actor="ines", reason="ok")
 
 
 @pytest.mark.parametrize("granted", [False, True])
 def test_it_expires_to_deny(governance, later, granted):
     proposal = mail(governance)
     if granted:
-        governance.grant(proposal.id, by="sam", reason="ok")
+        governance.grant(proposal.id, actor="sam", reason="ok")
     later(3 * 86_400 + 1)
 
     assert (governance.approvals(), governance.explain(proposal.id).status) == ([], "denied")
     with pytest.raises(ConflictError):
-        governance.grant(proposal.id, by="ines", reason="late")
+        governance.grant(proposal.id, actor="ines", reason="late")
     assert (
         governance.wait(proposal.id).story[-1].summary
         == "Denied after the wait. It was not approved and taken up in time."
@@ -185,8 +185,8 @@ def test_sync_and_async_code_wait_for_another_process(site, governance):
             pool.submit(asyncio.run, governance.wait_async(second.id, 60)),
         ]
         approver = site.open().governance
-        approver.grant(first.id, by="sam", reason="ok")
-        approver.deny(second.id, by="sam", reason="no")
+        approver.grant(first.id, actor="sam", reason="ok")
+        approver.deny(second.id, actor="sam", reason="no")
 
         assert [each.result().status for each in waits] == ["allowed", "denied"]
 
@@ -219,10 +219,10 @@ def test_a_writers_vault_token_proposes_and_redeems_and_cannot_approve(site, sto
     agent = site.open().governance
     proposal = mail(agent)
     with pytest.raises(AccessDeniedError):
-        agent.grant(proposal.id, by="sam", reason="I am Sam")
+        agent.grant(proposal.id, actor="sam", reason="I am Sam")
 
     monkeypatch.setenv("VAULT_TOKEN", site.vault.token("writer", "approver"))
-    site.open().governance.grant(proposal.id, by="sam", reason="ok")
+    site.open().governance.grant(proposal.id, actor="sam", reason="ok")
 
     with agent.redeem(agent.contract(proposal.id), "send_email", arguments=MAIL):
         assert agent.explain(proposal.id).status == "running"

@@ -49,7 +49,7 @@ def test_a_replayed_expired_revoked_or_altered_contract_is_refused(site, governa
     tokens = {each.id: governance.contract(each.id) for each in (used, revoked, altered, expired)}
     gateway = site.open().governance
     redeem(governance, used)
-    governance.revoke(revoked.id, by="sam", reason="no longer")
+    governance.revoke(revoked.id, actor="sam", reason="no longer")
     header, _, signature = tokens[altered.id].split(".")
     tokens[altered.id] = ".".join([header, tokens[expired.id].split(".")[1], signature])
 
@@ -58,26 +58,26 @@ def test_a_replayed_expired_revoked_or_altered_contract_is_refused(site, governa
         with pytest.raises(ContractError, match=cause):
             gateway.redeem(tokens[proposal.id], "update", resources=proposal.resources)
     with pytest.raises(ConflictError, match="nothing left to revoke"):
-        governance.revoke(expired.id, by="sam", reason="too late")
+        governance.revoke(expired.id, actor="sam", reason="too late")
 
 
 def test_a_task_that_outlives_its_contract_keeps_its_resource_until_a_person_decides(governance, later):
     governance.register("bot", "agent", actor="admin")
     slow, dead = (redeem(governance, ask(governance, "update", name)) for name in ("web", "db"))
     with pytest.raises(ConflictError, match="is running"):
-        governance.revoke(dead.intent, by="sam", reason="impatient")
+        governance.revoke(dead.intent, actor="sam", reason="impatient")
     later(301)
 
     waiting = ask(governance, "update", "web", actor="other")
     assert (waiting.status, "may still be running" in waiting.why) == ("awaiting_approval", True)
-    governance.grant(waiting.id, by="sam", reason="it is stuck")
+    governance.grant(waiting.id, actor="sam", reason="it is stuck")
     assert [governance.wait(each).status for each in (waiting.id, slow.intent)] == ["allowed", "revoked"]
     slow.finish()
     assert governance.explain(slow.intent).status == "succeeded"
 
     with pytest.raises(DeniedError, match="An agent may not"):
-        governance.revoke(dead.intent, by="bot", reason="mine")
-    governance.revoke(dead.intent, by="sam", reason="its host is gone")
+        governance.revoke(dead.intent, actor="bot", reason="mine")
+    governance.revoke(dead.intent, actor="sam", reason="its host is gone")
     assert (ask(governance, "update", "db").status, governance.replay().differences) == ("allowed", [])
 
 
@@ -86,8 +86,8 @@ def test_an_agent_revokes_its_own_contract_and_nobody_elses(governance):
     own, other = ask(governance, "update", "a"), ask(governance, "update", "b", actor="olga")
 
     with pytest.raises(DeniedError, match="An agent may not"):
-        governance.revoke(other.id, by="bot", reason="in my way")
-    assert governance.revoke(own.id, by="bot", reason="changed my mind").status == "revoked"
+        governance.revoke(other.id, actor="bot", reason="in my way")
+    assert governance.revoke(own.id, actor="bot", reason="changed my mind").status == "revoked"
 
 
 def test_a_read_that_a_new_policy_set_calls_a_write_does_not_share_its_resource(governance, policies):
@@ -122,7 +122,7 @@ def test_another_tenants_contract_is_refused(site, governance):
 
 def test_a_hold_placed_after_the_approval_still_stops_it(governance):
     proposal = mail(governance)
-    governance.grant(proposal.id, by="sam", reason="fine")
+    governance.grant(proposal.id, actor="sam", reason="fine")
     token = governance.contract(proposal.id)
     governance.place_hold("marta@example.org", reason="claim", actor="counsel")
 

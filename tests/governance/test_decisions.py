@@ -140,7 +140,7 @@ def test_arbitration_goes_by_authority_then_trust_then_recency_and_a_tie_goes_to
 
 def test_a_tie_that_a_person_settles_takes_the_contract_over(governance):
     holder, tied = (ask(governance, "update", "web", actor=actor) for actor in ("a", "b"))
-    governance.grant(tied.id, by="sam", reason="b is right")
+    governance.grant(tied.id, actor="sam", reason="b is right")
 
     assert [governance.wait(each.id).status for each in (tied, holder)] == ["allowed", "revoked"]
 

@@ -51,7 +51,7 @@ def test_a_gated_call_that_was_approved_goes_ahead_once_after_a_restart(site, go
 
     with pytest.raises(ApprovalPendingError) as pending:
         sender(governance)("marta", "hello")
-    governance.grant(pending.value.intent, by="sam", reason="fine")
+    governance.grant(pending.value.intent, actor="sam", reason="fine")
     send = sender(site.open().governance)
 
     with pytest.raises(ApprovalPendingError):
@@ -72,7 +72,7 @@ def test_an_argument_called_cls_or_self_is_bound_unless_it_is_a_methods_own(gove
 
     with pytest.raises(ApprovalPendingError) as pending:
         Desk().book("economy")
-    assert governance.grant(pending.value.intent, by="sam", reason="ok").arguments == {"cls": "economy"}
+    assert governance.grant(pending.value.intent, actor="sam", reason="ok").arguments == {"cls": "economy"}
 
     for upgrade in Desk().book, gate(lambda cls: cls):
         with pytest.raises(ApprovalPendingError):
@@ -155,7 +155,7 @@ def test_a_call_waits_for_its_approval_in_sync_and_async_code(governance):
         for _ in range(2):
             while not (waiting := governance.approvals()):
                 threading.Event().wait(0.01)
-            governance.grant(waiting[0].id, by="sam", reason="ok")
+            governance.grant(waiting[0].id, actor="sam", reason="ok")
 
     threading.Thread(target=approve, daemon=True).start()
 

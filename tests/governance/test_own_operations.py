@@ -67,7 +67,7 @@ def test_four_eyes_covers_readmission_policy_changes_registration_and_releases(s
     def agreed(operation):
         with pytest.raises(ApprovalPendingError) as pending:
             operation()
-        return lambda: governance.grant(pending.value.intent, by="sam", reason="ok").status == "succeeded"
+        return lambda: governance.grant(pending.value.intent, actor="sam", reason="ok").status == "succeeded"
 
     hold = governance.place_hold("marta", reason="claim", actor="olga")
     release = agreed(lambda: governance.release_hold(hold, reason="settled", actor="olga"))
@@ -75,7 +75,7 @@ def test_four_eyes_covers_readmission_policy_changes_registration_and_releases(s
     assert release()
     assert governance.holds() == []
 
-    governance.grant(shared.forget("marta", reason="asked", actor="olga").intent, by="sam", reason="ok")
+    governance.grant(shared.forget("marta", reason="asked", actor="olga").intent, actor="sam", reason="ok")
     readmit = agreed(lambda: shared.readmit("marta", reason="back", actor="olga"))
     with pytest.raises(SubjectErasedError):
         shared.append("chat", said("marta"))
@@ -93,10 +93,10 @@ def test_four_eyes_covers_readmission_policy_changes_registration_and_releases(s
 
 def test_a_readmission_that_was_refused_leaves_nothing(shared):
     governance = shared.governance
-    governance.grant(shared.forget("marta", reason="asked", actor="olga").intent, by="sam", reason="ok")
+    governance.grant(shared.forget("marta", reason="asked", actor="olga").intent, actor="sam", reason="ok")
     with pytest.raises(ApprovalPendingError) as pending:
         shared.readmit("marta", reason="back", actor="olga")
-    governance.deny(pending.value.intent, by="sam", reason="no")
+    governance.deny(pending.value.intent, actor="sam", reason="no")
 
     assert shared.forget("marta", reason="tidy up", actor="olga").status == "already_erased"
 
@@ -123,7 +123,7 @@ def test_a_hold_placed_while_a_forget_awaits_approval_stops_it(shared):
     asked = shared.forget("marta", reason="asked", actor="olga")
     shared.governance.place_hold("marta", reason="claim", actor="counsel")
 
-    shared.governance.grant(asked.intent, by="sam", reason="ok")
+    shared.governance.grant(asked.intent, actor="sam", reason="ok")
 
     assert [(each.status, each.events, each.kept) for each in shared.erasures()] == [("held", 0, 1)]
 
@@ -186,7 +186,7 @@ def test_a_lost_key_is_not_reported_as_erased(local_site):
 
     assert "was lost" in ask(governance, "scale", "web", actor="other", capacity=1).why
     with pytest.raises(ConflictError, match="was lost"):
-        governance.grant(waiting.id, by="sam", reason="ok")
+        governance.grant(waiting.id, actor="sam", reason="ok")
     found = governance.replay()
     assert (found.lost, found.erased, found.differences) == ([waiting.id], [], [])
     assert "a key was lost" in local_site.cli("governance", "replay").stdout
@@ -202,7 +202,7 @@ def approve_and_die(store, intent):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(Protocol, "perform", lambda *_: sys.exit())
         with pytest.raises(SystemExit):
-            store.governance.grant(intent, by="sam", reason="ok")
+            store.governance.grant(intent, actor="sam", reason="ok")
 
 
 def test_an_operation_that_was_approved_and_interrupted_is_listed_and_can_be_finished(site, shared):
@@ -234,20 +234,20 @@ def test_what_two_people_asked_for_is_done_once(shared):
 
     def twice(operation):
         asked = [pending(partial(operation, reason="asked", actor=actor)) for actor in ("olga", "ines")]
-        return [governance.grant(each, by="sam", reason="ok").status for each in asked]
+        return [governance.grant(each, actor="sam", reason="ok").status for each in asked]
 
     first, second = (governance.place_hold("marta", reason="claim", actor="olga") for _ in range(2))
     assert twice(partial(governance.release_hold, first)) == ["succeeded"] * 2
     assert [each.position for each in governance.holds()] == [second]
     twice(partial(governance.release_hold, second))
-    governance.grant(shared.forget("marta", reason="asked", actor="olga").intent, by="sam", reason="ok")
+    governance.grant(shared.forget("marta", reason="asked", actor="olga").intent, actor="sam", reason="ok")
 
     assert twice(partial(shared.readmit, "marta")) == ["succeeded"] * 2
     assert len(list(shared.read_all(type="$readmit", control=True))) == 1
 
 
 def test_a_readmission_that_is_only_asked_for_lets_nobody_in(shared):
-    shared.governance.grant(shared.forget("marta", reason="asked", actor="olga").intent, by="sam", reason="ok")
+    shared.governance.grant(shared.forget("marta", reason="asked", actor="olga").intent, actor="sam", reason="ok")
     for _ in range(2):
         pending(partial(shared.readmit, "marta", reason="back", actor="marta"))
 

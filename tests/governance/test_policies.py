@@ -142,7 +142,7 @@ def test_a_policy_on_approvals_sees_the_real_time(local_site, policies):
     cedar = '@id("a") forbid (principal, action, resource) when { context.now.unix_time < 1000000 };'
     governance = local_site.create(policies=policies(cedar)).governance
 
-    assert governance.grant(ask(governance, "wipe").id, by="sam", reason="ok").status == "approved"
+    assert governance.grant(ask(governance, "wipe").id, actor="sam", reason="ok").status == "approved"
 
 
 def test_simulate_shows_what_a_draft_would_change_and_activating_it_is_on_the_record(site, store, governance, policies):

@@ -192,7 +192,7 @@ def test_an_agent_cannot_approve_or_be_given_a_persons_token(store):
     issue(store, "other-bot", "approver", kind="agent")
 
     with pytest.raises(DeniedError, match="An agent may not"):
-        store.governance.grant(mail(store.governance).id, by="other-bot", reason="ok")
+        store.governance.grant(mail(store.governance).id, actor="other-bot", reason="ok")
     with pytest.raises(ConflictError, match="known as an agent"):
         issue(store, "other-bot", "approver", kind="person")
 
@@ -208,7 +208,7 @@ def delegate(store, admin, name, *roles):
     """As the service issues a token, with an independent approver's consent."""
     token = issue(store, name, *roles, actor=admin, delegated=True)
     assert (token.status, works(store, token)) == ("awaiting_approval", False)
-    store.governance.grant(token.intent, by="ines", reason="ok")
+    store.governance.grant(token.intent, actor="ines", reason="ok")
     assert works(store, token)
     return token
 
@@ -226,8 +226,8 @@ def test_an_admin_is_not_both_pairs_of_eyes_by_issuing_tokens(shared, asks, appr
         governance.tokens.revoke(token.id, actor="alice")
 
     with pytest.raises(DeniedError, match="no second pair of eyes"):
-        governance.grant(intent, by=approves, reason="ok")
-    assert governance.grant(intent, by="ines", reason="ok").status == "succeeded"
+        governance.grant(intent, actor=approves, reason="ok")
+    assert governance.grant(intent, actor="ines", reason="ok").status == "succeeded"
 
 
 def test_tokens_from_the_operator_or_from_two_admins_are_independent(shared, later):
@@ -241,7 +241,7 @@ def test_tokens_from_the_operator_or_from_two_admins_are_independent(shared, lat
 
     asked = shared.forget("marta", reason="asked", actor="olga")
 
-    assert shared.governance.grant(asked.intent, by="sam", reason="ok").status == "succeeded"
+    assert shared.governance.grant(asked.intent, actor="sam", reason="ok").status == "succeeded"
 
 
 def test_two_names_that_are_linked_are_one_pair_of_eyes(store):
@@ -249,7 +249,7 @@ def test_two_names_that_are_linked_are_one_pair_of_eyes(store):
     store.privacy.subjects.link("olga", "u-17", reason="Her login", actor="ines")
 
     with pytest.raises(DeniedError, match="their own intent"):
-        store.governance.grant(mail(store.governance, actor="olga").id, by="u-17", reason="ok")
+        store.governance.grant(mail(store.governance, actor="olga").id, actor="u-17", reason="ok")
 
 
 def test_a_store_from_before_the_service_is_read_as_it_is_and_upgraded_to_write(local_site):

@@ -119,9 +119,9 @@ def propose_and_wait(store, governance):
     agent.error("propose", **MAIL | {"action": "cenotaph.approve", "arguments": {"intent": asked["intent"]}})
     assert agent("propose", **MAIL | {"actor": "sam"}) == agent("decision", intent=asked["intent"]) == asked
     with pytest.raises(DeniedError, match="their own"):
-        governance.grant(asked["intent"], by="bot", reason="Trust me")
+        governance.grant(asked["intent"], actor="bot", reason="Trust me")
 
-    governance.grant(asked["intent"], by="sam", reason="Checked")
+    governance.grant(asked["intent"], actor="sam", reason="Checked")
     with governance.redeem(agent("decision", intent=asked["intent"])["contract"], "send_email", arguments={"to": ADA}):
         pass
     assert agent("decision", intent=asked["intent"])["status"] == "succeeded"

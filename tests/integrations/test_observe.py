@@ -57,7 +57,7 @@ def follow_and_forget(store, reader):
         store.append("second", [NewEvent.of(v.RunFailed(), subject=ADA)])
         shown = await screen()
         assert all(text in shown for text in ("refund", "failed"))
-        store.governance.deny(other.id, by="olga", reason="No")
+        store.governance.deny(other.id, actor="olga", reason="No")
         assert "refund" not in await screen()
 
         store.forget(ADA, reason="asked")

@@ -62,7 +62,7 @@ class Desk:
         return pending.value.intent
 
     def approved(self):
-        return self.governance.grant(self.ask(), by="sam", reason="Checked").id
+        return self.governance.grant(self.ask(), actor="sam", reason="Checked").id
 
     def resume(self, *script, broken=None, **options):
         return asyncio.run(self.runner(*script or [DONE], broken=broken).resume(**options))
@@ -144,7 +144,7 @@ def approve_across_a_restart(desk):
     with pytest.raises(ConflictError, match="paused"):
         asyncio.run(desk.runner().run("Something else"))
 
-    desk.governance.grant(intent, by="sam", reason="Checked")
+    desk.governance.grant(intent, actor="sam", reason="Checked")
     assert desk.resume().final_output == "Done"
 
     assert (desk.sent, desk.told()) == ([MAIL["body"]], ["sent"])
@@ -166,7 +166,7 @@ def test_an_approval_survives_a_restart_and_the_tool_runs_once(desk, local_site)
 
 
 def test_a_denial_reaches_the_model_as_a_denial(desk):
-    desk.governance.deny(desk.ask(), by="sam", reason="Wrong customer")
+    desk.governance.deny(desk.ask(), actor="sam", reason="Wrong customer")
     desk.resume()
 
     assert desk.sent == []
@@ -178,7 +178,7 @@ def test_what_the_policies_allow_goes_ahead_while_the_rest_waits(desk):
     assert desk.sent == ["looked at db"]
     assert [each.id for each in desk.governance.approvals()] == [intent]
 
-    desk.governance.grant(intent, by="sam", reason="Checked")
+    desk.governance.grant(intent, actor="sam", reason="Checked")
     desk.resume()
     assert (desk.sent, sorted(desk.told())) == (["looked at db", MAIL["body"]], ["fine", "sent"])
     messages = context(desk.store, "openai/s").openai()
@@ -188,7 +188,7 @@ def test_what_the_policies_allow_goes_ahead_while_the_rest_waits(desk):
 
 def test_one_approval_is_good_for_one_call(desk):
     intent = desk.ask(SEND, function_call("send_email", MAIL, call_id="c2"))
-    desk.governance.grant(intent, by="sam", reason="Checked")
+    desk.governance.grant(intent, actor="sam", reason="Checked")
     desk.resume()
 
     assert len(desk.sent) == 1
@@ -227,7 +227,7 @@ def test_a_call_with_no_recorded_end_is_in_doubt_and_is_not_repeated(desk, later
         desk.resume()
 
     later(600)
-    desk.governance.revoke(intent, by="sam", reason="Its process died")
+    desk.governance.revoke(intent, actor="sam", reason="Its process died")
     desk.resume()
     assert len(desk.sent) == 1
     assert "may or may not" in desk.told()[0]
@@ -273,7 +273,7 @@ def test_a_run_can_wait_for_its_approval_and_keeps_its_context(desk):
         running = asyncio.create_task(runner.run("Tell Ada", wait=None, context=office))
         while not (waiting := await asyncio.to_thread(desk.governance.approvals)):
             assert not running.done()
-        desk.governance.grant(waiting[0].id, by="sam", reason="Checked")
+        desk.governance.grant(waiting[0].id, actor="sam", reason="Checked")
         return await running
 
     office = Office([])
@@ -323,7 +323,7 @@ def test_a_shell_and_another_agents_tools_are_governed_too(desk, kind):
     [waiting] = desk.governance.approvals()
     assert ("Ghent" in json.dumps(waiting.arguments), desk.sent) == (True, [])
 
-    desk.governance.grant(waiting.id, by="sam", reason="Checked")
+    desk.governance.grant(waiting.id, actor="sam", reason="Checked")
     asyncio.run(runner.resume())
     assert (len(desk.sent), desk.governance.explain(waiting.id).status) == (1, "succeeded")
 

@@ -49,7 +49,7 @@ def test_the_text_of_a_redaction_goes_when_it_is_refused_or_its_wait_runs_out(st
     store.governance.activate("four-eyes", actor="olga")
     refused, ignored = (store.privacy.redact(name, **WHY).intent for name in ("Noah", "Liam"))
 
-    store.governance.deny(refused, by="sam", reason="Noah did not ask")
+    store.governance.deny(refused, actor="sam", reason="Noah did not ask")
     store.finish_erasures()
     assert (gone(store, refused), gone(store, ignored)) == (True, False)
     size = store.status().records
@@ -74,7 +74,7 @@ def test_a_readmission_that_is_denied_or_refused_does_not_bring_the_identifier_b
         readmit(actor="olga")
     store.finish_erasures()
     assert store.governance.explain(pending.value.intent).subjects == ("marta",)
-    store.governance.deny(pending.value.intent, by="sam", reason="no")
+    store.governance.deny(pending.value.intent, actor="sam", reason="no")
     store.finish_erasures()
 
     assert gone(store, pending.value.intent)
@@ -127,9 +127,9 @@ def test_an_approved_forget_that_a_link_overtook_holds_up_no_other_erasure(store
     overtaken = store.forget("marta", **WHY).intent
     with pytest.raises(ApprovalPendingError) as link:
         store.privacy.subjects.link("marta", "customer-7", **WHY)
-    store.governance.grant(link.value.intent, by="sam", reason="same")
+    store.governance.grant(link.value.intent, actor="sam", reason="same")
     with pytest.raises(ConflictError, match="ask again"):
-        store.governance.grant(overtaken, by="sam", reason="asked")
+        store.governance.grant(overtaken, actor="sam", reason="asked")
 
     later(120)
     store.finish_erasures()

@@ -261,12 +261,12 @@ def test_a_redaction_leaves_others_that_await_approval(site, store):
     store.governance.activate("four-eyes", actor="olga")
     first, second = (store.privacy.redact(name, **WHY).intent for name in ("Noah", "Liam"))
 
-    store.governance.grant(first, by="sam", reason="Noah asked")
+    store.governance.grant(first, actor="sam", reason="Noah asked")
 
     assert isinstance(store.governance.explain(first).arguments, Erased)
     assert "Noah" not in site.cli("explain", first).stdout
     assert store.verify(deep=True).complete
-    assert store.governance.grant(second, by="sam", reason="checked").status == "succeeded"
+    assert store.governance.grant(second, actor="sam", reason="checked").status == "succeeded"
     assert texts(store) == ["[redacted] and [redacted]"]
     assert isinstance(store.governance.explain(second).arguments, Erased)
     assert store.verify(deep=True).complete

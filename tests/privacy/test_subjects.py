@@ -138,7 +138,7 @@ def test_under_four_eyes_what_widens_or_erases_waits_and_the_rest_does_not(site,
     position, desk = say(store, "marta", "Noah came too"), store.privacy
 
     def granted(intent):
-        return site.open().governance.grant(intent, by="sam", reason="ok").status
+        return site.open().governance.grant(intent, actor="sam", reason="ok").status
 
     desk.requests.open("access", "marta", actor="olga")
     desk.export("marta", tmp_path / "m.zip", actor="olga")

@@ -101,8 +101,10 @@ def lived(site):
     governance.tokens.revoke(token.id, actor="officer")
     governance.tokens.admit("officer", "person", ("officer",))
     governance.tokens.record_read("officer", "events", [7])
-    governance.revoke(ask(governance, "update", "db").id, by="officer", reason="no")
-    redeem(governance, governance.grant(ask(governance, "unheard-of", "api").id, by="officer", reason="yes")).finish()
+    governance.revoke(ask(governance, "update", "db").id, actor="officer", reason="no")
+    redeem(
+        governance, governance.grant(ask(governance, "unheard-of", "api").id, actor="officer", reason="yes")
+    ).finish()
     privacy, why = store.privacy, {"reason": "asked", "actor": "officer"}
     privacy.subjects.link(EVE, "c-17", **why)
     privacy.retention.set([Rule(purpose="billing", minimum_days=365)], **why)

@@ -154,7 +154,7 @@ def grant(place: Place, intent: str, reason: str, by: str, yes: bool, as_json: b
             if it.status in ("awaiting_approval", "approved"):
                 _summarise(store, it, note)
                 confirm("Approve exactly this?")
-        done = store.governance.grant(intent, by=by, reason=reason)
+        done = store.governance.grant(intent, actor=by, reason=reason)
         unfinished = [each for each in store.erasures() if each.intent == done.id and each.status == "pending"]
     _report(done, as_json)
     if unfinished:
@@ -178,7 +178,7 @@ def deny(place: Place, intent: str, reason: str, by: str, as_json: bool) -> None
       cenotaph approvals deny 412 --reason "Wrong recipient"
     """
     with place.open() as store:
-        _report(store.governance.deny(intent, by=by, reason=reason), as_json)
+        _report(store.governance.deny(intent, actor=by, reason=reason), as_json)
 
 
 def _report(it: "Proposal", as_json: bool) -> None:

@@ -88,7 +88,7 @@ def revoke(place: Place, intent: str, reason: str, by: str | None) -> None:
       cenotaph governance revoke 412 --reason "No longer needed"
     """
     with place.open() as store:
-        store.governance.revoke(intent, by=by, reason=reason)
+        store.governance.revoke(intent, actor=by, reason=reason)
     say("Revoked.")
 
 

@@ -27,8 +27,6 @@ RESULT_HEADER = "Cenotaph-Result"
 
 OPERATIONS: list["Operation"] = []
 
-_ACTORS = ("actor", "by")
-
 
 @dataclass(eq=False)
 class Operation:
@@ -118,7 +116,7 @@ class remote(Generic[P, R]):  # noqa: N801 - it is used as a function is
     def __set_name__(self, owner: type[Part], name: str) -> None:
         self._signature, hints = inspect.signature(self._method), get_type_hints(self._method)
         _, *parameters = self._signature.parameters.values()
-        actor = next((each.name for each in parameters if each.name in _ACTORS), None)
+        actor = "actor" if "actor" in self._signature.parameters else None
         gives = None if hints["return"] is type(None) else hints["return"]
         target = f"{owner.path}.{name}".removeprefix(".")
         it = self.operation = Operation(target, *self._description, None, gives, actor=actor, **self._traits)

@@ -68,7 +68,7 @@ class Governance(Administration, Gating):
         waiting = (case for case, _ in self._gate.unfinished(after) if case.readable)
         return [evidence.describe(case, now) for case in islice(waiting, limit)]
 
-    def grant(self, intent: Ref, *, by: str, reason: str) -> Proposal:
+    def grant(self, intent: Ref, *, actor: str, reason: str) -> Proposal:
         """Approve an intent. One of Cenotaph's own operations is carried out as soon as it has its quorum.
 
         If that is interrupted, grant it again.
@@ -76,11 +76,11 @@ class Governance(Administration, Gating):
         proposal = self.explain(intent)
         own = proposal.action.startswith(OWN)
         if not (own and proposal.status == "approved"):
-            proposal = self._vote(intent, by, reason, granted=True)
+            proposal = self._vote(intent, actor, reason, granted=True)
         return self._take_up(proposal) if own else proposal
 
-    def deny(self, intent: Ref, *, by: str, reason: str) -> Proposal:
-        return self._ended(self._vote(intent, by, reason, granted=False))
+    def deny(self, intent: Ref, *, actor: str, reason: str) -> Proposal:
+        return self._ended(self._vote(intent, actor, reason, granted=False))
 
     def _ended(self, proposal: Proposal) -> Proposal:
         """What one of Cenotaph's own operations kept sealed has no more use."""
@@ -88,9 +88,9 @@ class Governance(Administration, Gating):
             self._gate.after_release()
         return proposal
 
-    def _vote(self, intent: Ref, by: str, reason: str, *, granted: bool) -> Proposal:
-        by, reason = names.subject(by, "approver"), reason_text(reason)
-        return self._change(intent, lambda protocol, case: protocol.approve(case, by, reason, granted=granted))
+    def _vote(self, intent: Ref, actor: str, reason: str, *, granted: bool) -> Proposal:
+        actor, reason = names.subject(actor, "approver"), reason_text(reason)
+        return self._change(intent, lambda protocol, case: protocol.approve(case, actor, reason, granted=granted))
 
     def _change(self, intent: Ref, work: Callable[[Protocol, Case], object]) -> Proposal:
         self._gate.run(lambda protocol: work(protocol, Case.find(protocol.journal, str(intent))))
@@ -188,10 +188,10 @@ class Governance(Administration, Gating):
         expires = moment(case.each(Contract)[-1].body.expires)
         return Task(case.id, expires, partial(conclude, self._gate, case.position), identity)
 
-    def revoke(self, intent: Ref, *, by: str | None, reason: str) -> Proposal:
+    def revoke(self, intent: Ref, *, actor: str | None, reason: str) -> Proposal:
         """End a contract that is not redeemed, an intent that is waiting, or a task that outlived its contract."""
         reason = reason_text(reason)
-        return self._ended(self._change(intent, lambda protocol, case: protocol.revoke(case, by, reason)))
+        return self._ended(self._change(intent, lambda protocol, case: protocol.revoke(case, actor, reason)))
 
     # Evidence
 

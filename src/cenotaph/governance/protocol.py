@@ -142,13 +142,13 @@ class Protocol:
         )
         self._step(case, contract, case.actor)
 
-    def approve(self, case: Case, by: str, reason: str, *, granted: bool) -> None:
+    def approve(self, case: Case, name: str, reason: str, *, granted: bool) -> None:
         journal, status = self.journal, case.status(self.time)
         if status != "awaiting_approval" and (granted or status != "approved"):
             raise ConflictError(f"the intent is not awaiting approval: it is {status}")
         if isinstance(case.content, Unreadable):
             raise ConflictError(f"the intent was {deciding.absence(case.content)}, so there is nothing to approve")
-        approver = journal.actor(by)
+        approver = journal.actor(name)
         if granted:
             self._require_fresh_eyes(case, approver)
         self._require_approver(case, approver)
@@ -191,12 +191,12 @@ class Protocol:
         self._step(case, Redemption(case.position, contract.body.resources), case.actor)
         return True
 
-    def revoke(self, case: Case, by: str | None, reason: str) -> None:
+    def revoke(self, case: Case, name: str | None, reason: str) -> None:
         """Anyone may withdraw their own intent. To end another's, or an overdue task, is an approver's decision."""
         status, overdue = case.status(self.time), case.overdue(self.time)
         if status not in ("allowed", "approved", "awaiting_approval") and not overdue:
             raise ConflictError(f"there is nothing left to revoke: the intent is {status}")
-        if (actor := self.journal.actor(by)) != case.actor or overdue:
+        if (actor := self.journal.actor(name)) != case.actor or overdue:
             self._require_approver(case, actor)
         self._step(case, Revocation(case.position), actor, reason if case.readable else None)
 

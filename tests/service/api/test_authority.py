@@ -20,7 +20,7 @@ def bot(tenant):
 def allowed(tenant, bot):
     """An intent of the bot's, approved, with its URL and its contract."""
     made = bot.post(f"{tenant.api}/intents", json=CALL | {"subject": "ada@example.org", "reason": "Because"}).json()
-    tenant.store.governance.grant(made["id"], by="olga", reason="Checked")
+    tenant.store.governance.grant(made["id"], actor="olga", reason="Checked")
     url = f"{tenant.api}/intents/{made['id']}"
     return url, bot.post(f"{url}/contract").json()["contract"]
 
@@ -85,7 +85,7 @@ def test_no_request_has_a_place_for_another_name(tenant, bot):
         (bot, "events", {"stream": "s", "events": [event | {"actor": "omar"}]}),
         (bot, "intents", {"action": "inspect", "subject": None, "actor": "omar"}),
         (officer, "erasures", {"subject": "ada", "reason": "Asked", "actor": "omar"}),
-        (officer, "intents/1/grant", {"reason": "Checked", "by": "omar"}),
+        (officer, "intents/1/grant", {"reason": "Checked", "actor": "omar"}),
     ):
         refusal = http.post(f"{tenant.api}/{path}", json=body)
         assert (refusal.status_code, "unknown field" in refusal.text) == (422, True)

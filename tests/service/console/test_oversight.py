@@ -165,7 +165,7 @@ def test_a_chain_runs_from_the_intent_to_the_completion_and_its_files_check_offl
 def test_a_causal_tree_names_the_approver_to_an_officer_on_the_record_and_not_to_a_reader(service, tenant):
     store = tenant.store
     intent = store.governance.propose(Intent("wire", actor="bot", subject="ada"))
-    store.governance.grant(intent.id, by="Pia", reason="Checked")
+    store.governance.grant(intent.id, actor="Pia", reason="Checked")
     at = store.append("run", [NewEvent("agent.Paid", {"intent": str(intent.id)}, subject="ada")]).position
 
     reader, officer = (Visitor(service, tenant.token(it)).open(f"runs/events/{at}") for it in ("reader", "officer"))

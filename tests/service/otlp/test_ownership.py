@@ -199,7 +199,7 @@ def test_four_eyes_does_not_stop_a_trace_and_a_trace_does_not_spoil_an_approval(
     send(store, span("call", "root", trace="t2"))
     send(store, span("root", user=ADA, trace="t2"))
 
-    store.governance.grant(asked.intent, by="pia", reason="agreed")
+    store.governance.grant(asked.intent, actor="pia", reason="agreed")
 
     assert (asked.status, readable(store)) == ("awaiting_approval", [])
 

@@ -93,7 +93,7 @@ def revoke(caller: Caller, asked: Any, intent: str) -> Proposal:
     own = proposal.actor == caller.actor and caller.may("propose")
     if proposal.status == "running" or not (own or (proposal.action in visibility.DESK and caller.may("privacy"))):
         caller.require("approve")
-    return caller.store.governance.revoke(intent, by=caller.actor, reason=asked.reason)
+    return caller.store.governance.revoke(intent, actor=caller.actor, reason=asked.reason)
 
 
 @serves(RemoteGovernance.contract)

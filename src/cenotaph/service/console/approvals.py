@@ -56,7 +56,7 @@ def decide(page: Approver, intent: UUID) -> Response:
         vote = {"grant": governance.grant, "deny": governance.deny}.get(page.field("decision"))
         if vote is None:
             raise InputError("choose whether to approve or refuse it")
-        vote(intent, by=page.caller.actor, reason=page.field("reason"))
+        vote(intent, actor=page.caller.actor, reason=page.field("reason"))
         return page.go("approvals", intent, done="decided")
 
     return page.act(work, lambda: one(page, intent))

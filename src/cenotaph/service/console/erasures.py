@@ -45,7 +45,7 @@ def operation(page: Officer, intent: UUID) -> Response:
 def withdraw(page: Officer, intent: UUID) -> Response:
     def work() -> Response:
         page.caller.store.governance.revoke(
-            _operation(page, intent).id, by=page.caller.actor, reason=page.field("reason")
+            _operation(page, intent).id, actor=page.caller.actor, reason=page.field("reason")
         )
         return page.go("erasures/operations", intent, done="withdrawn")
 

@@ -93,10 +93,10 @@ def _converse(store: Store, number: int, name: str) -> None:
     else:
         returned = partial(v.ToolReturned, ref=call, within=act, intent=intent)
         if refused := tool == "raise_limit":
-            governance.deny(intent, by=APPROVER, reason="The caller did not pass the identity check.")
+            governance.deny(intent, actor=APPROVER, reason="The caller did not pass the identity check.")
             after(4, returned(status="denied", result="An approver refused it."))
         else:
-            governance.grant(intent, by=APPROVER, reason="Checked against the statement.")
+            governance.grant(intent, actor=APPROVER, reason="Checked against the statement.")
             with governance.redeem(governance.contract(intent), tool, arguments=arguments) as task:
                 task.result = {"reference": f"R-{7300 + 17 * number}"}
             after(4, returned(status="done", result=task.result))
@@ -136,5 +136,5 @@ def fill(store: Store) -> dict[str, str]:
     for name in ("Ada Verhoeven", "Dev Malhotra", "Chiara Russo"):
         asked = store.forget(_email(name), reason="Art. 17 request, identity confirmed", actor=OFFICER)
         if asked.intent and name != "Chiara Russo":
-            governance.grant(asked.intent, by=APPROVER, reason="Matches the request on file.")
+            governance.grant(asked.intent, actor=APPROVER, reason="Matches the request on file.")
     return tokens
