@@ -92,3 +92,4 @@ main.add_section("For auditors", audit)
 main.add_section("Approvals and policies", approvals, policy, governance)
 main.add_section("Agent runs", agents, integrations)
 main.add_section("Running a store", demo, operations, backups, service)
+main.offer_json(but={"demo", "mcp", "observe", "serve"})  # These run until they are stopped.

@@ -3,6 +3,7 @@
 import io
 import os
 import sys
+from collections.abc import Iterator
 from datetime import date
 from functools import cache
 from pathlib import Path
@@ -12,7 +13,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import click
 
 from cenotaph import errors
-from cenotaph.cli.output import note
+from cenotaph.cli.output import choose_json, note, result
 
 if TYPE_CHECKING:
     from cenotaph.client import Client
@@ -31,7 +32,7 @@ _EXIT_CODES: dict[type[Exception], int] = {
 NEW_FILE = click.Path(dir_okay=False, writable=True, path_type=Path)
 FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 
-json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, for scripts.")
+json_option = click.option("--json", "as_json", is_flag=True, callback=choose_json, help="Print JSON, for scripts.")
 yes_option = click.option("--yes", "-y", is_flag=True, help="Do not ask first.")
 reason_option = click.option("--reason", required=True, metavar="TEXT", help="Why, for the record. It is sealed.")
 
@@ -143,6 +144,15 @@ def require_folder(file: Path) -> None:
         raise errors.InputError(f"{file.parent} is not a folder that you can write to")
 
 
+def leaves(command: click.Command, *path: str) -> Iterator[tuple[str, click.Command]]:
+    """The commands under this one that are not groups, each by the words that run it."""
+    if isinstance(command, click.Group):
+        for name, each in command.commands.items():
+            yield from leaves(each, *path, name)
+    else:
+        yield " ".join(path), command
+
+
 class Group(click.Group):
     def __init__(self, **options: Any) -> None:
         super().__init__(**options)
@@ -154,6 +164,15 @@ class Group(click.Group):
         for command in self._sections[heading]:
             self.add_command(command)
 
+    def offer_json(self, *, but: set[str]) -> None:
+        """Give --json to every command. They answer it through `output.result` and `output.listing`."""
+        option = click.Option(
+            ["--json"], is_flag=True, expose_value=False, callback=choose_json, help="Print JSON, for scripts."
+        )
+        for name, command in leaves(self):
+            if name not in but and not any("--json" in each.opts for each in command.params):
+                command.params.append(option)
+
     def format_commands(self, context: click.Context, formatter: click.HelpFormatter) -> None:
         width = max(map(len, self.commands))
         for heading, commands in self._sections.items():
@@ -164,9 +183,10 @@ class Group(click.Group):
         if isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(errors="backslashreplace")
         try:
-            result = super().invoke(context)
+            returned = super().invoke(context)
             sys.stdout.flush()
         except errors.ApprovalPendingError as error:
+            result({"status": "awaiting_approval", "intent": error.intent})
             note(f"Not done yet: {error}")
             note(f"Someone else can approve it with: cenotaph approvals grant {error.intent} --reason TEXT")
             sys.exit(NOT_DONE)
@@ -188,4 +208,4 @@ class Group(click.Group):
             # The message of an error that is not ours could quote a payload.
             note(f"Error: an unexpected {type(error).__name__}. Set CENOTAPH_DEBUG=1 to see where it came from.")
             sys.exit(FAILED)
-        return result
+        return returned

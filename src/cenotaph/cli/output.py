@@ -7,12 +7,15 @@ import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import chain, islice
-from typing import Any
+from typing import Any, TypeVar
 
 import click
 
+T = TypeVar("T")
+
 # Spaces that are wide or do not break, and the joiners that scripts and emoji need.
 _ORDINARY = re.compile("([\xa0\u202f\u3000]|[\u200c\u200d\ufe0f]{1,2})")
+_JSON = "cenotaph.json"
 _MEASURED_ROWS = 200
 _WIDEST_COLUMN = 40
 _NARROWEST_LAST_COLUMN = 24
@@ -79,6 +82,32 @@ def json_lines(values: Iterable[Any]) -> None:
         if not line.isascii() or b"\x7f" in line:
             line = inert(line.decode()).encode()
         write(line + b"\n")
+
+
+def choose_json(context: click.Context, _: click.Parameter, given: bool) -> bool:
+    context.meta[_JSON] = given
+    return given
+
+
+def wants_json() -> bool:
+    return bool(click.get_current_context().meta.get(_JSON))
+
+
+def result(value: Any, *lines: str | None) -> None:
+    """A command's outcome: the value with --json, and otherwise those lines that are not empty."""
+    if wants_json():
+        json_lines([value])
+    else:
+        for line in filter(None, lines):
+            say(line)
+
+
+def listing(values: Iterable[T], headings: Sequence[str], row: Callable[[T], Sequence[object]]) -> None:
+    """A line of JSON for each value with --json, and otherwise a table."""
+    if wants_json():
+        json_lines(values)
+    else:
+        table(headings, map(row, values))
 
 
 def facts(pairs: dict[str, object], show: Callable[[str], None] = say) -> None:
