@@ -4,6 +4,7 @@ import math
 import operator
 import random
 from collections import Counter
+from contextvars import copy_context
 from datetime import UTC, datetime
 from decimal import Decimal
 from typing import Annotated, TypedDict
@@ -276,13 +277,37 @@ def test_a_checkpoint_written_across_a_deletion_elsewhere_is_whole(local_site):
         assert [each.checkpoint["channel_values"] for each in other.list(thread(name))] == [{"items": [1, 2]}]
 
 
-def test_a_running_graph_does_not_store_again_what_was_redacted(local_site):
-    store = local_site.create()
+@pytest.mark.parametrize("how", ["node", "subgraph", "stream", "async", "update"])
+def test_a_running_graph_does_not_store_again_what_was_redacted_whoever_reads_meanwhile(local_site, how):
+    store, config = local_site.create(), thread(uuid4())
+    saver, said = saver_on(store), {"messages": [HumanMessage("I live in Ghent")]}
+
+    def redact():
+        store.privacy.redact("Ghent", reason="asked", actor="olga")
+        assert "Ghent" not in str(graph.get_state(config))
 
     def answer(state):
-        store.privacy.redact("Ghent", reason="asked", actor="olga")
-        return {"messages": [AIMessage(state["messages"][0].content)]}
+        if how in ("node", "async", "subgraph"):
+            redact()
+        quoted = {"messages": [AIMessage(state["messages"][0].content)]}
+        return chat(None).invoke(quoted, durability="async") if how == "subgraph" else quoted
 
+    def attempt():
+        if how == "async":
+            asyncio.run(graph.ainvoke(said, config, durability="sync"))
+        for _ in graph.stream(said, config, durability="sync", stream_mode="values"):
+            if how == "stream":
+                redact()
+        # What `update_state` does.
+        loaded = saver.get_tuple({"configurable": {"thread_id": str(config["configurable"]["thread_id"])}})
+        copy_context().run(redact)
+        saver.put(loaded.config, loaded.checkpoint | {"id": "z"}, {}, {})
+
+    graph = chat(saver, answer)
     with pytest.raises(ChangedError):
-        say(chat(saver_on(store), answer), "I live in Ghent", durability="sync")
+        attempt()
     assert "Ghent" not in str([event.data for event in store.read_all()])
+
+    graph = chat(saver, chat(None))
+    asyncio.run(graph.aupdate_state(config, {"messages": [HumanMessage("More")]}, "answer"))
+    assert "Ghent" not in str(say(graph, "And more", config))

@@ -352,12 +352,19 @@ def test_a_call_that_a_guardrail_stops_is_not_recorded_as_a_success(desk):
 
 
 def test_an_answer_does_not_bring_back_what_was_redacted_during_its_run(desk):
-    async def turn(session):
-        await session.add_items([{"role": "user", "content": "I live in Ghent"}])
-        [said] = await session.get_items()
+    session = CenotaphSession(desk.store, "s", subject=ADA)
+
+    @function_tool
+    async def look() -> str:
         desk.store.privacy.redact("Ghent", reason="asked", actor="olga")
+        assert "Ghent" not in str(await session.get_items())
+        return "fine"
+
+    async def turns():
+        script = [[function_call("look", {}, call_id="1")], [assistant_message("So, Ghent")]]
         with pytest.raises(ChangedError):
-            await session.add_items([said | {"role": "assistant"}])
+            await Runner.run(Agent("a", model=ScriptedModel(script), tools=[look]), "I live in Ghent", session=session)
+        await Runner.run(Agent("a", model=ScriptedModel([DONE])), "Hello", session=session)
         return await session.get_items()
 
-    assert "Ghent" not in str(asyncio.run(turn(CenotaphSession(desk.store, "s", subject=ADA))))
+    assert "Ghent" not in str(asyncio.run(turns()))

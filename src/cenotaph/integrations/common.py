@@ -2,7 +2,10 @@
 
 import threading
 from abc import ABC, abstractmethod
+from contextvars import ContextVar
 from uuid import UUID, uuid4
+
+from cachetools import LRUCache
 
 from cenotaph.agents import Backend, ChangedError, Entry, UnreadableError
 from cenotaph.log import names
@@ -10,6 +13,37 @@ from cenotaph.log.events import Appended, Event, NewEvent, Unreadable
 
 Damage = dict[int, Unreadable | int]
 """By position: why an event cannot be read, or the hash of what it was revised to."""
+
+_RUNS_AT_ONCE = 16_384
+_latest: ContextVar[tuple[object, Damage | None]] = ContextVar("cenotaph_given", default=(None, None))
+
+
+class Given:
+    """How a stream read when it was handed out, for each holder. One's newer reading does not excuse another's.
+
+    A holder is a `run`, where the framework names one. Otherwise it is the task or thread that read last before it
+    wrote, and failing that whoever read last. Streams are known by the hashes of their names, which may be personal.
+    """
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._kept: LRUCache[tuple[object, int], Damage | None] = LRUCache(_RUNS_AT_ONCE)
+
+    def note(self, stream: str, damage: Damage | None, run: object = None) -> None:
+        with self._lock:
+            if run:
+                self._kept.setdefault((run, hash(stream)), damage)
+            else:
+                self._kept[None, hash(stream)] = damage
+                _latest.set(((self, hash(stream)), damage))
+
+    def of(self, stream: str, run: object = None) -> Damage | None:
+        """None: nothing was handed out. A run that is no longer remembered counts as given the stream whole."""
+        key, damage = _latest.get()
+        if not run and key == (self, hash(stream)):
+            return damage
+        with self._lock:
+            return self._kept.get((run, hash(stream)), {} if run else None)
 
 
 class State(ABC):

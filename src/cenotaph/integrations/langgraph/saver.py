@@ -2,14 +2,12 @@
 
 import asyncio
 import secrets
-import threading
 from collections import defaultdict
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from itertools import islice
 from typing import Any
 
-from cachetools import LRUCache
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import (
     WRITES_IDX_MAP,
@@ -28,12 +26,10 @@ from cenotaph.agents import Backend
 from cenotaph.agents.cache import Cache
 from cenotaph.agents.journal import Subject
 from cenotaph.errors import InputError, StaleSourceError
-from cenotaph.integrations.common import Damage
+from cenotaph.integrations.common import Given
 from cenotaph.integrations.langgraph.threads import CHECKPOINT, DELETED, PRUNED, WRITES, Saved, Thread
 from cenotaph.integrations.langgraph.values import change_of, to_json
 from cenotaph.log.events import DEFAULT_PURPOSE, NewEvent
-
-_RUNS_AT_ONCE = 16_384
 
 
 def _stream(thread_id: object) -> str:
@@ -42,6 +38,11 @@ def _stream(thread_id: object) -> str:
 
 def _place(config: RunnableConfig) -> tuple[Any, str]:
     return config["configurable"]["thread_id"], config["configurable"].get("checkpoint_ns") or ""
+
+
+def _run(config: RunnableConfig) -> object:
+    """What one run of a graph shares with its subgraphs and with nothing else: its `RunControl`."""
+    return getattr(config["configurable"].get("__pregel_runtime"), "control", None)
 
 
 def _config(thread_id: Any, ns: str, checkpoint_id: str) -> RunnableConfig:
@@ -65,9 +66,7 @@ class CenotaphSaver(BaseCheckpointSaver[int]):
     ) -> None:
         super().__init__(serde=serde)
         self._store, self._subject, self._purpose = store, subject, purpose
-        self._threads, self._lock = Cache(Thread), threading.Lock()
-        self._given: LRUCache[int, Damage] = LRUCache(_RUNS_AT_ONCE)
-        """How each thread read when a graph last loaded it, by the hash of its stream's name."""
+        self._threads, self._given = Cache(Thread), Given()
 
     # Writing
 
@@ -80,8 +79,7 @@ class CenotaphSaver(BaseCheckpointSaver[int]):
     def _write(self, config: RunnableConfig, kind: str, make: Callable[[Thread], Any], run: object = None) -> None:
         """Append what is made of a thread, unless the graph holds state that has since been erased or revised."""
         stream = _stream(_place(config)[0])
-        with self._lock:
-            given = self._given.get(hash(stream))
+        given = self._given.of(stream, _run(config))
         thread = self._threads.last_seen(self._store, stream)
         while True:
             if not (thread and thread.loaded) or thread.gap:
@@ -94,8 +92,7 @@ class CenotaphSaver(BaseCheckpointSaver[int]):
             except StaleSourceError:
                 thread = None
                 continue
-            if kind == CHECKPOINT:
-                thread.add(version, event.data)
+            thread.wrote(version, event)
             return
 
     def _subjects(self, config: RunnableConfig, thread: Thread) -> Subject:
@@ -165,21 +162,26 @@ class CenotaphSaver(BaseCheckpointSaver[int]):
         return thread
 
     def get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
+        return self._give(config, *self._load(config))
+
+    def _give(self, config: RunnableConfig, thread: Thread, found: CheckpointTuple | None) -> CheckpointTuple | None:
+        if (run := _run(config)) or not _place(config)[1]:
+            self._given.note(thread.stream, thread.damage, run)
+        return found
+
+    def _load(self, config: RunnableConfig) -> tuple[Thread, CheckpointTuple | None]:
         thread_id, ns = _place(config)
         thread = self._read(thread_id)
-        if not ns:
-            with self._lock:
-                self._given[hash(thread.stream)] = thread.damage
-        for saved in thread.checkpoints(ns, get_checkpoint_id(config)):
-            values = {name: channel.load(self.serde) for name, channel in saved.channels.items()}
-            return CheckpointTuple(
-                _config(thread_id, ns, saved.id),
-                saved.checkpoint.load(self.serde) | {"channel_values": values},
-                saved.metadata.load(self.serde),
-                _config(thread_id, ns, saved.parent) if saved.parent else None,
-                [(task, channel, item.load(self.serde)) for task, channel, item in thread.writes(saved)],
-            )
-        return None
+        if (saved := thread.checkpoint(ns, get_checkpoint_id(config))) is None:
+            return thread, None
+        values = {name: channel.load(self.serde) for name, channel in saved.channels.items()}
+        return thread, CheckpointTuple(
+            _config(thread_id, ns, saved.id),
+            saved.checkpoint.load(self.serde) | {"channel_values": values},
+            saved.metadata.load(self.serde),
+            _config(thread_id, ns, saved.parent) if saved.parent else None,
+            [(task, channel, item.load(self.serde)) for task, channel, item in thread.writes(saved)],
+        )
 
     def list(
         self,
@@ -221,7 +223,7 @@ class CenotaphSaver(BaseCheckpointSaver[int]):
         thread = self._read(thread_id)
         histories: dict[str, DeltaChannelHistory] = {name: {"writes": []} for name in channels}
         unseeded = set(channels)
-        for target in thread.checkpoints(ns, get_checkpoint_id(config))[:1]:
+        if target := thread.checkpoint(ns, get_checkpoint_id(config)):
             for saved in thread.ancestors(target):
                 for task, name, item in reversed(thread.writes(saved)):
                     if name in unseeded:
@@ -241,9 +243,8 @@ class CenotaphSaver(BaseCheckpointSaver[int]):
         """Start the thread afresh, also when it is erased."""
         if self._store.version(stream := _stream(thread_id)):
             self._store.append(stream, [self._event(DELETED, {})])
-            damage = self._current(thread_id).damage
-            with self._lock:
-                self._given[hash(stream)] = damage
+            self._given.note(stream, None)
+            self._current(thread_id)
 
     def _prune(self, versions: Mapping[str, Sequence[int]]) -> None:
         markers = {stream: [self._event(PRUNED, {"versions": each})] for stream, each in versions.items() if each}
@@ -293,7 +294,7 @@ class CenotaphSaver(BaseCheckpointSaver[int]):
     # The same, for asyncio
 
     async def aget_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
-        return await asyncio.to_thread(self.get_tuple, config)
+        return self._give(config, *await asyncio.to_thread(self._load, config))
 
     async def alist(self, config: RunnableConfig | None, **options: Any) -> AsyncIterator[CheckpointTuple]:
         tuples = self.list(config, **options)
@@ -321,6 +322,7 @@ class CenotaphSaver(BaseCheckpointSaver[int]):
 
     async def adelete_thread(self, thread_id: str) -> None:
         await asyncio.to_thread(self.delete_thread, thread_id)
+        self._given.note(_stream(thread_id), None)
 
     async def adelete_for_runs(self, run_ids: Sequence[str]) -> None:
         await asyncio.to_thread(self.delete_for_runs, run_ids)

@@ -10,7 +10,7 @@ from langgraph.checkpoint.base import writes_sort_key
 from cenotaph.agents import UnreadableError
 from cenotaph.integrations.common import State
 from cenotaph.integrations.langgraph.values import Channel, Item
-from cenotaph.log.events import Erased, Event, Unreadable
+from cenotaph.log.events import Erased, Event, NewEvent, Unreadable
 
 CHECKPOINT, WRITES, PRUNED, DELETED = (f"langgraph.{name}" for name in ("Checkpoint", "Writes", "Pruned", "Deleted"))
 
@@ -47,6 +47,7 @@ class Thread(State):
         """Why the thread cannot be read, if it cannot."""
         self._checkpoints: defaultdict[str, dict[str, Saved]] = defaultdict(dict)
         self._by_version: dict[int, Saved] = {}
+        self._latest: dict[str, str] = {}
         self._writes: defaultdict[tuple[str, str], dict[tuple[str, int], tuple[str, str, Item]]] = defaultdict(dict)
 
     def require_readable(self) -> None:
@@ -66,34 +67,44 @@ class Thread(State):
             self.subjects |= {subject for subject in event.subjects if isinstance(subject, str)}
             if event.type == WRITES:
                 self._add_writes(event.data)
-            elif not self.add(event.version, event.data):
+            elif not self._add(event.version, event.data):
                 self.gap = self.gap or self._last_gap or (event.position, Erased())
 
-    def add(self, version: int, data: dict[str, Any]) -> bool:
-        """Take in a checkpoint, unless it was read already or its base is gone.
+    def wrote(self, version: int, event: NewEvent) -> None:
+        """Take in an own event at once, for the next to build on. The stream's order has the last word.
 
-        Its writer does so at once, for the next one to build on. The stream's order has the last word.
+        It is read back only if it skips a version, or names someone new, who may be restricted.
         """
         with self.lock:
-            base = self._by_key.get(data["base"])
-            if version <= self.version or (data["base"] and base is None):
-                return False
-            saved = self._by_key.get(data["key"])
-            if saved is None:
-                before = base.channels if base else {}
-                saved = self._by_key[data["key"]] = Saved(
-                    *(data["key"], version, data["ns"], data["id"], data["parent"], base),
-                    Item(data["checkpoint"]),
-                    Item(data["metadata"]),
-                    {
-                        name: Channel(before.get(name), change) if change else before[name]
-                        for name, change in data["channels"]
-                    },
-                    pruned=False,
-                )
-            saved.version, saved.pruned = version, data.get("pruned", False)
-            self._checkpoints[saved.ns][saved.id] = self._by_version[version] = saved
-            return True
+            if event.type == CHECKPOINT:
+                self._add(version, event.data)
+            if version == self.version + 1 and self.subjects.issuperset(event.subject or ()):
+                if event.type == WRITES:
+                    self._add_writes(event.data)
+                self.version = version
+
+    def _add(self, version: int, data: dict[str, Any]) -> bool:
+        """Take in a checkpoint, unless it was read already or its base is gone."""
+        base = self._by_key.get(data["base"])
+        if version <= self.version or (data["base"] and base is None):
+            return False
+        saved = self._by_key.get(data["key"])
+        if saved is None:
+            before = base.channels if base else {}
+            saved = self._by_key[data["key"]] = Saved(
+                *(data["key"], version, data["ns"], data["id"], data["parent"], base),
+                Item(data["checkpoint"]),
+                Item(data["metadata"]),
+                {
+                    name: Channel(before.get(name), change) if change else before[name]
+                    for name, change in data["channels"]
+                },
+                pruned=False,
+            )
+        saved.version, saved.pruned = version, data.get("pruned", False)
+        self._checkpoints[saved.ns][saved.id] = self._by_version[version] = saved
+        self._latest[saved.ns] = max(saved.id, self._latest.get(saved.ns, ""))
+        return True
 
     def _add_writes(self, data: dict[str, Any]) -> None:
         writes = self._writes[data["ns"], data["id"]]
@@ -112,6 +123,11 @@ class Thread(State):
         while (parent := self.find(saved.ns, saved.parent)) and parent not in seen:
             seen.add(saved := parent)
             yield parent
+
+    def checkpoint(self, ns: str, checkpoint_id: str | None) -> Saved | None:
+        """The first of `checkpoints`, which is mostly known without sorting them."""
+        saved = self.find(ns, checkpoint_id or self._latest.get(ns))
+        return next(iter(self.checkpoints(ns, checkpoint_id)), None) if saved and saved.pruned else saved
 
     def checkpoints(self, ns: str | None = None, checkpoint_id: str | None = None) -> list[Saved]:
         """Those that were not pruned, newest first."""

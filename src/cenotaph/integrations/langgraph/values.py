@@ -16,6 +16,9 @@ Typed = tuple[str, bytes]
 """What a serialiser makes of a value."""
 
 _MESSAGES = frozenset({AIMessage, HumanMessage, SystemMessage, ToolMessage})
+_SCALARS = frozenset({str, int, bool, type(None)})
+_ONLY_TEXT = frozenset({str})
+_set = object.__setattr__
 _ANY_KEYS = ormsgpack.OPT_NON_STR_KEYS
 
 
@@ -55,8 +58,8 @@ def _pack(document: Any) -> bytes:
 
 def _spell(value: Any) -> Any:
     if isinstance(value, dict):
-        if "$" not in value and all(isinstance(key, str) for key in value):
-            return {key: _spell(item) for key, item in value.items()}
+        if "$" not in value and _ONLY_TEXT.issuperset(map(type, value)):
+            return {key: item if type(item) in _SCALARS else _spell(item) for key, item in value.items()}
         return {"$": ["map", *map(_spell, value.items())]}
     if isinstance(value, list | tuple):
         return list(map(_spell, value))
@@ -83,7 +86,7 @@ def _unspell(document: Any) -> Any:
             return b64decode(text)
         case ["float", text]:
             return float(text)
-    return {key: _unspell(item) for key, item in document.items()}
+    return {key: item if type(item) in _SCALARS else _unspell(item) for key, item in document.items()}
 
 
 def _imprint(value: Any) -> tuple[Any, bytes] | None:
@@ -110,6 +113,8 @@ class Item:
         """Of the message that it loads as, from its first loading on."""
         self._flat: dict[str, Any] | None = None
         """The message's fields, if all are text or empty. Then `==` is exact, and a shallow copy will do."""
+        self._empty: list[tuple[str, Any]] = []
+        """Those that are lists or dicts, each with what makes a new one."""
 
     @cached_property
     def typed(self) -> Typed:
@@ -120,23 +125,23 @@ class Item:
             value = serde.loads_typed(self.typed)
             imprint = _imprint(value)
             if imprint and not value.__pydantic_extra__ and all(map(_is_flat, value.__dict__.values())):
-                self._flat = marshal.loads(imprint[1])[0]
+                self._flat = fields = marshal.loads(imprint[1])[0]
+                self._empty = [(name, each.copy) for name, each in fields.items() if type(each) in (list, dict)]
             self.imprint = imprint
             return value
         kind, raw = self.imprint
         if flat := self._flat:
-            fields, extra = {name: each if each or each is None else type(each)() for name, each in flat.items()}, {}
+            fields, extra = flat.copy(), {}
+            for name, new in self._empty:
+                fields[name] = new()
         else:
             fields, extra = marshal.loads(raw)
-        message = kind.__new__(kind)
-        message.__setstate__(
-            {
-                "__dict__": fields,
-                "__pydantic_extra__": extra,
-                "__pydantic_fields_set__": {*fields, *extra},
-                "__pydantic_private__": None,
-            }
-        )
+        # As pydantic copies a model.
+        message = object.__new__(kind)
+        _set(message, "__dict__", fields)
+        _set(message, "__pydantic_extra__", extra)
+        _set(message, "__pydantic_fields_set__", {*fields, *extra})
+        _set(message, "__pydantic_private__", None)
         return message
 
     def holds(self, value: Any, serde: SerializerProtocol) -> bool:

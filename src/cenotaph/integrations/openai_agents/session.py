@@ -15,7 +15,7 @@ from cenotaph.agents import Backend, Entry, vocabulary
 from cenotaph.agents.cache import Cache
 from cenotaph.agents.journal import Subject, people_of, plain
 from cenotaph.errors import ConflictError, StaleSourceError, StaleStreamError
-from cenotaph.integrations.common import Damage, State, append_after
+from cenotaph.integrations.common import Given, State, append_after
 from cenotaph.integrations.openai_agents.items import TYPES, join, split
 from cenotaph.log import names
 from cenotaph.log.events import DEFAULT_PURPOSE, Event, NewEvent
@@ -79,16 +79,16 @@ class CenotaphSession:
         self.stream = f"openai/{names.text(session_id, 'session id')}"
         self._fence = 0
         """For one attempt at a paused run: the version that it left the stream at."""
-        self._given: Damage | None = None
-        """How the conversation read when a run was last given it."""
+        self._given = Given()
 
     async def get_items(self, limit: int | None = None) -> list[TResponseInputItem]:
         limit = resolve_session_limit(limit, self.session_settings)
-        return await asyncio.to_thread(lambda: [plain(join(item)) for item in self._give().items(limit)])
+        conversation = await self._give()
+        return await asyncio.to_thread(lambda: [plain(join(item)) for item in conversation.items(limit)])
 
     async def add_items(self, items: list[TResponseInputItem]) -> None:
         def events(conversation: _Conversation) -> list[NewEvent]:
-            conversation.require_as(self._given)
+            conversation.require_as(self._given.of(self.stream))
             return [self._event(*split(dict(item))) for item in items]
 
         await self._record(events)
@@ -107,7 +107,7 @@ class CenotaphSession:
     async def clear_session(self) -> None:
         """Start afresh, also after an erasure, and drop a paused run. The items stay in the log."""
         await self._record(lambda now: [_withdrawal(0, now.last.position)] if now.last else [])
-        self._given = None
+        self._given.note(self.stream, None)
 
     # For `GovernedRunner`
 
@@ -116,7 +116,7 @@ class CenotaphSession:
         asked = [vocabulary.ApprovalRequested(ref=uuid4(), intent=intent) for intent in intents]
 
         def events(conversation: _Conversation) -> list[NewEvent]:
-            conversation.require_as(self._given)
+            conversation.require_as(self._given.of(self.stream))
             paused, earlier = self._event(PAUSED, calls, state), (Entry(item).people for item in conversation.items())
             paused.subject = [*people_of(self.subject).union(*earlier)] or None
             return [paused, *(self._event(each.event_name, each) for each in asked)]
@@ -127,7 +127,7 @@ class CenotaphSession:
         await self._record(lambda _: [self._event(CONTINUED, {})])
 
     async def paused(self) -> Event | None:
-        return await asyncio.to_thread(lambda: self._give().paused())
+        return (await self._give()).paused()
 
     async def take_up(self, paused: Event) -> Self:
         """The session for a new attempt at a paused run. Earlier attempts lose their items, and can add no more."""
@@ -141,9 +141,9 @@ class CenotaphSession:
         attempt._fence = await self._record(rewind)
         return attempt
 
-    def _give(self) -> _Conversation:
-        conversation = _CONVERSATIONS.shared(self.store, self.stream)
-        self._given = conversation.damage
+    async def _give(self) -> _Conversation:
+        conversation = await asyncio.to_thread(_CONVERSATIONS.shared, self.store, self.stream)
+        self._given.note(self.stream, conversation.damage)
         return conversation
 
     def _event(self, kind: str, data: Any, metadata: Any = None) -> NewEvent:
