@@ -269,3 +269,30 @@ def test_the_demo_tells_the_whole_story_and_leaves_nothing_behind(local_site, mo
     assert re.search(r"Ghent.*\$ cenotaph forget.*\[erased\].*OK: .*FAILED: position", shown, re.DOTALL)
     assert "Ghent" not in shown.partition("$ cenotaph forget")[2]
     assert list(local_site.folder.iterdir()) == []
+
+
+def test_commands_that_act_answer_in_json(local_site, tmp_path):
+    site, why, rules = local_site, ("--reason", "asked"), tmp_path / "rules.toml"
+    site.create().append("chat", [NewEvent("Said", "hello", subject="ada")])
+    rules.write_text("[[rule]]\nkeep_days = 9\n")
+    [placed] = site.json("hold", "place", "ada", *why)
+    commands = {
+        ("hold", "release", placed["hold"], *why): {"status": "released"},
+        ("subject", "link", "ada", "customer-7", *why): {"status": "completed", "waiting_for": []},
+        ("retention", "set", rules, *why): {"rules": 1},
+        ("recipients", "add", "crm"): {"status": "registered"},
+        ("recipients", "notify"): {"unacknowledged": []},
+        ("recipients", "remove", "crm"): {"status": "removed"},
+        ("prove", 1): {"position": 1},
+        ("audit", "export", "--out", tmp_path / "bundle"): {"file": str(tmp_path / "bundle")},
+        ("backup", "--log", tmp_path / "log"): {"log": str(tmp_path / "log")},
+        ("rotate-keys",): {"status": "rotated"},
+    }
+    for command, expected in commands.items():
+        [answer] = site.json(*command)
+        assert answer.items() >= expected.items(), command
+    assert site.json("checkpoint")[0]["checkpoint"] == site.cli("checkpoint").stdout
+
+    site.cli("policy", "activate", "four-eyes", *why)
+    [waiting] = site.json("subject", "link", "ada", "customer-8", *why, code=3)
+    assert site.open().governance.explain(waiting["intent"]).status == waiting["status"] == "awaiting_approval"

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from cenotaph.cli import output
-from cenotaph.cli.common import FAILED, FILE, NEW_FILE, Place, json_option, require_folder
-from cenotaph.cli.output import counted, say
+from cenotaph.cli.common import FAILED, FILE, NEW_FILE, Place, require_folder
+from cenotaph.cli.output import counted
 from cenotaph.errors import InputError, VerificationError
 
 if TYPE_CHECKING:
@@ -70,21 +70,20 @@ def _demands(checkpoint: Path | None, witnesses: tuple[str, ...], timestamp_root
 
 
 @contextmanager
-def _verdict(as_json: bool) -> Iterator[None]:
+def _verdict() -> Iterator[None]:
     try:
         yield
     except VerificationError as error:
-        if as_json:
-            output.json_lines([{"ok": False, "position": error.position, "cause": error.cause}])
-        else:
-            say(f"FAILED: {error}")
+        output.result({"ok": False, "position": error.position, "cause": error.cause}, f"FAILED: {error}")
         sys.exit(FAILED)
 
 
-def _passed(result: object) -> None:
-    import msgspec
-
-    output.json_lines([{"ok": True, **msgspec.to_builtins(result)}])
+def _evidence(text: str, value: dict[str, object]) -> None:
+    """Signed text is printed byte for byte."""
+    if output.wants_json():
+        output.result(value)
+    else:
+        sys.stdout.buffer.write(text.encode())
 
 
 @contextmanager
@@ -108,11 +107,8 @@ def _auditor(place: Place, db: str | None) -> Iterator["Auditor | Client"]:
 @click.option("--since", is_flag=True, help="Check only the records that are newer than the checkpoint.")
 @click.option("--deep", is_flag=True, help="Also decrypt everything, and check names and destroyed keys.")
 @db_option
-@json_option
 @click.pass_obj
-def verify(
-    place: Place, /, key: str | None, since: bool, deep: bool, db: str | None, as_json: bool, **own: Any
-) -> None:
+def verify(place: Place, /, key: str | None, since: bool, deep: bool, db: str | None, **own: Any) -> None:
     """Check that nothing was changed, and name the first position where something was.
 
     It needs no decryption key. With --checkpoint and --key it needs no key store either.
@@ -127,7 +123,7 @@ def verify(
     demands = _demands(**own)
     if db is not None and deep:
         raise InputError("--deep needs the key store, so it cannot go with --db")
-    with _verdict(as_json):
+    with _verdict():
         if db is not None or (key and demands["checkpoint"] and not (deep or place.service)):
             auditor = Auditor.open(place.database() if db is None else db, tenant=place.tenant)
             with auditor, output.progress("Verifying") as progress:
@@ -138,36 +134,32 @@ def verify(
                     store.unlock()
                 with output.progress("Verifying") as progress:
                     report = store.verify(key=key, since=since, deep=deep, progress=progress, **demands)
-    if as_json:
-        _passed(report)
-    else:
-        _show(report)
+    output.result(output.fields(report, ok=True), *_verified(report), *_history(report))
 
 
-def _show(report: "Report") -> None:
+def _verified(report: "Report") -> Iterator[str]:
     checked = counted(report.records - report.since, "record")
-    say(f"OK: {checked} verified{', and decrypted' if report.deep else ''}, {report.events:,} of them events.")
+    yield f"OK: {checked} verified{', and decrypted' if report.deep else ''}, {report.events:,} of them events."
     if report.since:
-        say(f"Only records after position {report.since:,} were read. Earlier ones were not checked again.")
+        yield f"Only records after position {report.since:,} were read. Earlier ones were not checked again."
     if report.complete:
-        say(f"A signed checkpoint covers {counted(report.covered, 'record')}. Newer than it: {report.newer:,}.")
+        yield f"A signed checkpoint covers {counted(report.covered, 'record')}. Newer than it: {report.newer:,}."
     else:
-        say("Completeness was not checked: without a checkpoint, a cut or rewritten log would pass too.")
+        yield "Completeness was not checked: without a checkpoint, a cut or rewritten log would pass too."
     if report.erasures and not report.since:
         purged = counted(report.purged_parts, "payload")
-        say(f"Removed under {counted(report.erasures, 'signed erasure')}: {purged}. Nothing else is missing.")
+        yield f"Removed under {counted(report.erasures, 'signed erasure')}: {purged}. Nothing else is missing."
     if report.pending_erasures:
-        say(f"Not finished: {counted(report.pending_erasures, 'erasure')}. Run `cenotaph erasures --finish`.")
-    _show_history(report)
+        yield f"Not finished: {counted(report.pending_erasures, 'erasure')}. Run `cenotaph erasures --finish`."
 
 
-def _show_history(result: "Report | Checked") -> None:
+def _history(result: "Report | Checked") -> Iterator[str]:
     for position in result.restores:
-        say(f"A restore from backup is recorded at position {position:,}.")
+        yield f"A restore from backup is recorded at position {position:,}."
     if result.witnesses:
-        say(f"Cosigned by {', '.join(result.witnesses)}.")
+        yield f"Cosigned by {', '.join(result.witnesses)}."
     if result.timestamp:
-        say(f"Timestamped {output.when(result.timestamp)} UTC.")
+        yield f"Timestamped {output.when(result.timestamp)} UTC."
 
 
 @click.command()
@@ -183,7 +175,11 @@ def checkpoint(place: Place, show_key: bool, db: str | None) -> None:
       cenotaph checkpoint --key
     """
     with _auditor(place, db) as auditor:
-        sys.stdout.buffer.write((f"{auditor.verifier_key()}\n" if show_key else str(auditor.checkpoint())).encode())
+        if show_key:
+            output.result({"verifier_key": (key := str(auditor.verifier_key()))}, key)
+        else:
+            made = auditor.checkpoint()
+            _evidence(str(made), {"origin": made.origin, "size": made.size, "checkpoint": str(made)})
 
 
 @click.command()
@@ -198,7 +194,8 @@ def prove(place: Place, position: int, db: str | None) -> None:
       cenotaph prove 42 > 42.tlog-proof
     """
     with _auditor(place, db) as auditor:
-        sys.stdout.buffer.write(str(auditor.prove(position)).encode())
+        proof = str(auditor.prove(position))
+    _evidence(proof, {"position": position, "proof": proof})
 
 
 @click.group()
@@ -228,15 +225,14 @@ def export(place: Place, out: Path, db: str | None) -> None:
     require_folder(out)
     with _auditor(place, db) as source, output.progress("Exporting") as progress:
         size = (source.export if isinstance(source, Auditor) else source.export_audit)(out, progress=progress).size
-    say(f"Wrote {counted(size, 'record')} to {out}.")
+    output.result({"file": str(out), "records": size}, f"Wrote {counted(size, 'record')} to {out}.")
 
 
 @audit.command()
 @click.argument("file", type=FILE)
 @key_option(required=True)
 @demand_options
-@json_option
-def check(file: Path, key: str, as_json: bool, **own: Any) -> None:
+def check(file: Path, key: str, **own: Any) -> None:
     """Verify a bundle, a proof or a certificate, with only the public key.
 
     \b
@@ -245,22 +241,22 @@ def check(file: Path, key: str, as_json: bool, **own: Any) -> None:
     """
     from cenotaph.audit.offline import check_evidence
 
-    with _verdict(as_json), output.progress("Checking"):
+    with _verdict(), output.progress("Checking"):
         found = check_evidence(file, key, **_demands(**own))
-    if as_json:
-        _passed(found)
-        return
-    say(f"OK: the {found.kind} holds, under a signed checkpoint of {counted(found.covered, 'record')}.")
+    output.result(output.fields(found, ok=True), *_checked(found), *_history(found))
+
+
+def _checked(found: "Checked") -> Iterator[str]:
+    yield f"OK: the {found.kind} holds, under a signed checkpoint of {counted(found.covered, 'record')}."
     if found.kind == "bundle":
-        say("A bundle holds no payloads, so whether the database still has them was not checked.")
+        yield "A bundle holds no payloads, so whether the database still has them was not checked."
     if found.position:
-        say(f"Position {found.position:,} is a {found.type} with id {found.id}.")
+        yield f"Position {found.position:,} is a {found.type} with id {found.id}."
     if it := found.statement:
-        say(
+        yield (
             f"Erasure {it.erasure} of {counted(it.events, 'event')} was completed at "
             f"{output.when(it.completed_at)} UTC, with {counted(it.keys_destroyed, 'key')} destroyed."
         )
-    _show_history(found)
 
 
 COMMANDS = (verify, checkpoint, prove, audit)

@@ -5,8 +5,8 @@ from pathlib import Path
 import click
 
 from cenotaph.cli import output
-from cenotaph.cli.common import FILE, NEW_FILE, Place, by_option, confirm, json_option, yes_option
-from cenotaph.cli.output import note, say
+from cenotaph.cli.common import FILE, NEW_FILE, Place, by_option, confirm, yes_option
+from cenotaph.cli.output import note
 
 
 def _name_those_left_out(place: Place) -> None:
@@ -31,9 +31,8 @@ def backup(place: Place, log: Path | None, keys: Path | None) -> None:
     """
     with place.open_store(read_only=True) as store, output.progress("Backing up"):
         store.backup(log=log, keys=keys)
-    for what, file in (("log", log), ("keys", keys)):
-        if file:
-            say(f"Wrote the {what} to {file}.")
+    written = {what: str(file) for what, file in (("log", log), ("keys", keys)) if file}
+    output.result(written, *(f"Wrote the {what} to {file}." for what, file in written.items()))
     _name_those_left_out(place)
 
 
@@ -63,7 +62,8 @@ def restore(place: Place, log: Path | None, keys: Path | None, yes: bool) -> Non
     with output.progress("Restoring"):
         Store.restore(home.path, log=log, keys=keys)
     there = "" if place.tenant == "default" else f" --tenant {place.tenant}"
-    say(f"Restored. Now run `cenotaph{there} reconcile --all`, which applies the erasures made since.")
+    advice = f"Now run `cenotaph{there} reconcile --all`, which applies the erasures made since."
+    output.result({"status": "restored"}, f"Restored. {advice}")
 
 
 @click.command()
@@ -74,17 +74,14 @@ def restore(place: Place, log: Path | None, keys: Path | None, yes: bool) -> Non
     help="Go on although keys are missing. What they sealed reads as lost.",
 )
 @by_option
-@json_option
 @click.pass_obj
-def reconcile(place: Place, every: bool, accept_lost_keys: bool, by: str | None, as_json: bool) -> None:
+def reconcile(place: Place, every: bool, accept_lost_keys: bool, by: str | None) -> None:
     """After a restore, apply the ledger's erasures again and put the restore on the record.
 
     \b
     Example:
       cenotaph reconcile --all
     """
-    import msgspec
-
     with place.open_store() as store:
         tenants = store.tenants(vanished=True) if every else [place.tenant]
     for tenant in tenants:
@@ -92,20 +89,17 @@ def reconcile(place: Place, every: bool, accept_lost_keys: bool, by: str | None,
             store.unlock()
             with output.progress(f"Reconciling {tenant}") as progress:
                 done = store.reconcile(actor=by, accept_lost_keys=accept_lost_keys, progress=progress)
-        if as_json:
-            output.json_lines([{"tenant": tenant, **msgspec.to_builtins(done)}])
-        elif done.restored:
-            say(f"Tenant {tenant} is reconciled, and the restore is recorded at position {done.position}.")
-            output.facts(
-                {
-                    "  Size of the abandoned checkpoint": done.abandoned,
-                    "  Erasures applied again": done.erasures,
-                    "  Keys destroyed again": done.keys_destroyed,
-                    "  Keys lost": done.keys_lost,
-                }
-            )
-        else:
-            say(f"Tenant {tenant} has nothing to reconcile.")
+        counts: dict[str, object] = {
+            "  Size of the abandoned checkpoint": done.abandoned,
+            "  Erasures applied again": done.erasures,
+            "  Keys destroyed again": done.keys_destroyed,
+            "  Keys lost": done.keys_lost,
+        }
+        recorded = f"Tenant {tenant} is reconciled, and the restore is recorded at position {done.position}."
+        lines = (
+            [recorded, *output.labelled(counts)] if done.restored else [f"Tenant {tenant} has nothing to reconcile."]
+        )
+        output.result(output.fields(done, tenant=tenant), *lines)
     if every:
         _name_those_left_out(place)
 

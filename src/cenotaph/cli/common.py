@@ -144,6 +144,17 @@ def require_folder(file: Path) -> None:
         raise errors.InputError(f"{file.parent} is not a folder that you can write to")
 
 
+def is_page(file: Path) -> bool:
+    return file.suffix.lower() in (".html", ".htm")
+
+
+def save(file: Path, text: str, what: str) -> None:
+    from cenotaph import files
+
+    files.write(file, text.encode("utf-8", "backslashreplace"))
+    note(f"Wrote the {what} to {file}.")
+
+
 def leaves(command: click.Command, *path: str) -> Iterator[tuple[str, click.Command]]:
     """The commands under this one that are not groups, each by the words that run it."""
     if isinstance(command, click.Group):

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from cenotaph.cli import output
 from cenotaph.cli.common import FAILED, NOT_DONE, NOT_FOUND, Place, confirm
-from cenotaph.cli.output import counted, note, say
+from cenotaph.cli.output import counted, note
 from cenotaph.errors import InputError
 
 if TYPE_CHECKING:
@@ -45,7 +45,7 @@ def summary(erasure: "Erasure", *, mentions: bool = False) -> str:
         f"It waits for: {', '.join(erasure.waiting_for)}." if erasure.waiting_for else "Run this again to finish it."
     )
     if erasure.status == "completed" and erasure.position is None:
-        return f"There was nothing to {verb}.{kept(erasure)}"
+        return f"There was nothing to {verb}, so no {noun.lower()} was recorded.{kept(erasure)}"
     return {
         "planned": f"This would {verb} {scope(erasure)}.{kept(erasure)}{also} Nothing was changed.",
         "pending": f"{noun} {erasure.position} is recorded, and not complete. {waits}",
@@ -60,21 +60,26 @@ def summary(erasure: "Erasure", *, mentions: bool = False) -> str:
     }[erasure.status]
 
 
-def conclude(erasure: "Erasure", as_json: bool, *, mentions: bool = False) -> None:
+def conclude(erasure: "Erasure", *, mentions: bool = False) -> None:
     """Report it, and end with its exit code."""
-    if as_json:
-        output.json_lines([erasure])
-    else:
-        (note if erasure.status == "unknown_subject" else say)(summary(erasure, mentions=mentions))
+    text = summary(erasure, mentions=mentions)
+    if erasure.status == "unknown_subject":
+        note(text)
+    output.result(erasure, None if erasure.status == "unknown_subject" else text)
     if erasure.status in EXIT_CODES:
         sys.exit(EXIT_CODES[erasure.status])
 
 
-def forget_list(
-    place: Place, sheet: Path, column: str | None, options: dict[str, Any], yes: bool, dry_run: bool, as_json: bool
-) -> None:
-    import msgspec
+_HEADINGS = ("Row", "Subject", "Outcome", "Events", "Kept", "Note")
 
+
+def _row(it: dict[str, Any]) -> tuple[object, ...]:
+    return it["row"], it["subject"] or "", it["status"], it["events"], it["kept"], it["why"] or ""
+
+
+def forget_list(
+    place: Place, sheet: Path, column: str | None, options: dict[str, Any], yes: bool, dry_run: bool
+) -> None:
     from cenotaph.privacy.lists import read_list
 
     listed = read_list(sheet, column)
@@ -89,26 +94,20 @@ def forget_list(
             for row in listed.rows:
                 outcome = {"status": "invalid", "events": 0, "kept": 0, "why": row.problem}
                 if row.subject:
-                    outcome = msgspec.to_builtins(store.forget(row.subject, dry_run=dry_run, **options))
+                    outcome = output.fields(store.forget(row.subject, dry_run=dry_run, **options))
                 found.append({"row": row.number, "subject": row.subject, **outcome})
                 if progress:
                     progress(len(found), len(listed.rows))
         return found
 
-    def show(found: list[dict[str, Any]]) -> None:
-        cells = (
-            (it["row"], it["subject"] or "", it["status"], it["events"], it["kept"], it["why"] or "") for it in found
-        )
-        output.table(("Row", "Subject", "Outcome", "Events", "Kept", "Note"), cells)
-
     with place.open(read_only=dry_run) as store:
         store.unlock()
         if not (yes or dry_run):
             with redirect_stdout(sys.stderr):
-                show(plans := outcomes(dry_run=True))
+                output.table(_HEADINGS, map(_row, plans := outcomes(dry_run=True)))
             if count := len({it["subject"] for it in plans if it["status"] == "planned"}):
                 confirm(f"Forget {counted(count, 'subject')}? It cannot be undone.")
         done = outcomes(dry_run=dry_run)
-    (output.json_lines if as_json else show)(done)
+    output.listing(done, _HEADINGS, _row)
     if any(it["status"] not in ("completed", "already_erased", "planned") for it in done):
         sys.exit(NOT_DONE)

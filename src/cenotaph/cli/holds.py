@@ -1,12 +1,15 @@
 """Commands about legal holds."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from cenotaph.cli import output
-from cenotaph.cli.common import Place, by_option, day, json_option, reason_option
-from cenotaph.cli.output import readable, say
+from cenotaph.cli.common import Place, by_option, day, reason_option
+from cenotaph.cli.output import readable
+
+if TYPE_CHECKING:
+    from cenotaph.governance.administration import ActiveHold
 
 
 @click.group()
@@ -27,9 +30,8 @@ def hold() -> None:
 @click.option("--review", type=day, metavar="DATE", help="When to look at it again. No hold ends by itself.")
 @reason_option
 @by_option
-@json_option
 @click.pass_obj
-def place_(place: Place, /, subject: str | None, reason: str, by: str | None, as_json: bool, **terms: Any) -> None:
+def place_(place: Place, /, subject: str | None, reason: str, by: str | None, **terms: Any) -> None:
     """Place a hold.
 
     \b
@@ -38,10 +40,7 @@ def place_(place: Place, /, subject: str | None, reason: str, by: str | None, as
     """
     with place.open() as store:
         position = store.governance.place_hold(subject, reason=reason, actor=by, **terms)
-    if as_json:
-        output.json_lines([{"hold": position}])
-    else:
-        say(f"Placed hold {position}.")
+    output.result({"hold": position}, f"Placed hold {position}.")
 
 
 @hold.command()
@@ -57,14 +56,13 @@ def release(place: Place, number: int, reason: str, by: str | None) -> None:
       cenotaph hold release 318 --reason "Settled"
     """
     with place.open() as store:
-        store.governance.release_hold(number, reason=reason, actor=by)
-    say(f"Released hold {number}.")
+        done = store.governance.release_hold(number, reason=reason, actor=by)
+    output.result({"status": "released", "hold": number, "intent": done.id}, f"Released hold {number}.")
 
 
 @hold.command("list")
-@json_option
 @click.pass_obj
-def list_holds(place: Place, as_json: bool) -> None:
+def list_holds(place: Place) -> None:
     """Show the holds in force.
 
     \b
@@ -73,23 +71,12 @@ def list_holds(place: Place, as_json: bool) -> None:
     """
     with place.open(read_only=True) as store:
         found = store.governance.holds()
-    if as_json:
-        output.json_lines(found)
-    else:
-        rows = (
-            (
-                it.position,
-                output.when(it.time),
-                it.on,
-                readable(it.name),
-                it.purpose or "",
-                it.review or "",
-                readable(it.actor) or "",
-                readable(it.reason),
-            )
-            for it in found
-        )
-        output.table(("Hold", "Placed (UTC)", "On", "Name", "Purpose", "Review", "By", "Reason"), rows)
+    output.listing(found, ("Hold", "Placed (UTC)", "On", "Name", "Purpose", "Review", "By", "Reason"), _row)
+
+
+def _row(it: "ActiveHold") -> tuple[object, ...]:
+    terms = it.on, readable(it.name), it.purpose or "", it.review or ""
+    return it.position, output.when(it.time), *terms, readable(it.actor) or "", readable(it.reason)
 
 
 COMMANDS = (hold,)

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, BinaryIO
 import click
 
 from cenotaph.cli import output
-from cenotaph.cli.common import Place, json_option
+from cenotaph.cli.common import Place
 from cenotaph.cli.output import counted, note, say
 from cenotaph.errors import InputError, NotFoundError
 
@@ -37,7 +37,6 @@ purpose_option = click.option(
 @click.option("--actor", "--by", "actor", metavar="NAME", help="Who did it.")
 @click.option("--schema-version", type=int, metavar="N", help="[default: 1, or today's for a registered type]")
 @click.option("--source", metavar="CODE", help="Which program recorded it.")
-@json_option
 @click.pass_obj
 def append(
     place: Place,
@@ -47,7 +46,6 @@ def append(
     subjects: tuple[str, ...],
     no_subject: bool,
     expected_version: int | None,
-    as_json: bool,
     **envelope: Any,
 ) -> None:
     """Add one event, whose JSON payload is on standard input.
@@ -70,12 +68,10 @@ def append(
     with place.open_to_write() as store:
         event = NewEvent(kind, data, subject=subjects or None, **envelope)
         done = store.append(stream, [event], expected_version=expected_version)
-    if as_json:
-        output.json_lines(
-            [{"position": done.position, "version": done.version, "id": done.ids[0], "added": done.added}]
-        )
-    else:
-        say(f"{'Appended' if done.added else 'Already recorded'} at position {done.position}, version {done.version}.")
+    output.result(
+        {"position": done.position, "version": done.version, "id": done.ids[0], "added": done.added},
+        f"{'Appended' if done.added else 'Already recorded'} at position {done.position}, version {done.version}.",
+    )
 
 
 @click.command("import")
@@ -86,9 +82,8 @@ def append(
 @click.option("--no-subject", is_flag=True, help="The records are about nobody.")
 @click.option("--stream", metavar="NAME", help="Put every event in this stream.")
 @purpose_option
-@json_option
 @click.pass_obj
-def import_(place: Place, /, file: BinaryIO, as_json: bool, **options: Any) -> None:
+def import_(place: Place, /, file: BinaryIO, **options: Any) -> None:
     """Import conversations, events or a zymi database.
 
     FILE is JSON Lines, a JSON array or zymi's SQLite file, or - for standard input. The subject is
@@ -115,15 +110,13 @@ def import_(place: Place, /, file: BinaryIO, as_json: bool, **options: Any) -> N
             "A run whose inputs have no field for a person is its own subject, so forgetting a person does not reach "
             "it. Use `find` to see which runs mention them, and forget each by the subject that `runs` shows."
         )
-    if as_json:
-        output.json_lines([done])
-        return
-    about = counted(done.subjects, "subject")
-    say(f"Imported {counted(done.events, 'event')} from {counted(done.records, 'record')} about {about}.")
-    if done.already_present:
-        say(f"Already present: {counted(done.already_present, 'event')}.")
-    if done.skipped_forgotten:
-        say(f"Skipped {counted(done.skipped_forgotten, 'record')} of forgotten people.")
+    about, skipped = counted(done.subjects, "subject"), done.skipped_forgotten
+    output.result(
+        done,
+        f"Imported {counted(done.events, 'event')} from {counted(done.records, 'record')} about {about}.",
+        f"Already present: {counted(done.already_present, 'event')}." if done.already_present else None,
+        f"Skipped {counted(skipped, 'record')} of forgotten people." if skipped else None,
+    )
 
 
 def _time(text: str) -> datetime:
@@ -154,11 +147,8 @@ def _time(text: str) -> datetime:
 @click.option("--control", is_flag=True, help="Include control records, such as tombstones.")
 @click.option("--raw", is_flag=True, help="As stored, without upcasting.")
 @click.option("--follow", "-f", is_flag=True, help="Go on with new events and tombstones as they come.")
-@json_option
 @click.pass_obj
-def read(
-    place: Place, /, stream: str | None, kinds: tuple[str, ...], follow: bool, as_json: bool, **filters: Any
-) -> None:
+def read(place: Place, /, stream: str | None, kinds: tuple[str, ...], follow: bool, **filters: Any) -> None:
     """Show the events of one stream, or of the whole log.
 
     \b
@@ -171,7 +161,7 @@ def read(
     with place.open(read_only=True) as store:
         filters["type"] = kinds or None
         if follow:
-            _follow(store, stream, filters, as_json)
+            _follow(store, stream, filters)
             return
         if stream is not None and not store.version(stream):
             raise NotFoundError("there is no such stream")
@@ -179,13 +169,13 @@ def read(
         if subject is not None and not any(store.read_all(subject=subject, limit=1)):
             raise NotFoundError("there are no events about that subject")
         events = store.read_all(**filters) if stream is None else store.read(stream, **filters)
-        if as_json:
+        if output.wants_json():
             output.json_lines(event.to_dict() for event in events)
         else:
             output.table(("Position", "Time (UTC)", "Stream", "Version", "Type", "Data"), map(_row, events))
 
 
-def _follow(store: "Store | Client", stream: str | None, filters: dict[str, Any], as_json: bool) -> None:
+def _follow(store: "Store | Client", stream: str | None, filters: dict[str, Any]) -> None:
     after, limit = filters.pop("after"), filters.pop("limit")
     topics = {name: filters.pop(name) for name in ("subject", "type", "correlation_id")}
     if clashing := [name for name, value in filters.items() if value not in (None, False)]:
@@ -194,7 +184,7 @@ def _follow(store: "Store | Client", stream: str | None, filters: dict[str, Any]
         after = next((event.position for event in store.read(stream, before=after + 1, backwards=True, raw=True)), 0)
     with store.subscribe(after=after, stream=stream, **topics) as events, suppress(KeyboardInterrupt):
         for event in islice(events, limit):
-            say(output.to_json(event.to_dict()) if as_json else "  ".join(map(str, _row(event))))
+            say(output.to_json(event.to_dict()) if output.wants_json() else "  ".join(map(str, _row(event))))
 
 
 def _row(event: "Event") -> tuple[object, ...]:
@@ -209,9 +199,8 @@ def _row(event: "Event") -> tuple[object, ...]:
 
 
 @click.command()
-@json_option
 @click.pass_obj
-def streams(place: Place, as_json: bool) -> None:
+def streams(place: Place) -> None:
     """List the streams. One whose name was erased is shown, and read, as #NUMBER.
 
     \b
@@ -219,11 +208,8 @@ def streams(place: Place, as_json: bool) -> None:
       cenotaph streams --json
     """
     with place.open(read_only=True) as store:
-        if as_json:
-            output.json_lines(store.streams())
-        else:
-            rows = ((each.number, each.version, output.when(each.created), each.name) for each in store.streams())
-            output.table(("Number", "Events", "Created (UTC)", "Name"), rows)
+        headings = "Number", "Events", "Created (UTC)", "Name"
+        output.listing(store.streams(), headings, lambda it: (it.number, it.version, output.when(it.created), it.name))
 
 
 COMMANDS = (append, import_, read, streams)

@@ -5,8 +5,8 @@ import os
 import click
 
 from cenotaph.cli import output
-from cenotaph.cli.common import Place, by_option, json_option
-from cenotaph.cli.output import counted, note, say
+from cenotaph.cli.common import Place, by_option
+from cenotaph.cli.output import counted, note
 from cenotaph.errors import InputError
 
 
@@ -17,7 +17,6 @@ from cenotaph.errors import InputError
 @click.option("--passphrase", "ask", is_flag=True, help="Ask for a passphrase to protect local keys with.")
 @click.option("--policies", metavar="SET", help="embedded, four-eyes or a folder.  [default: the store's, or embedded]")
 @click.option("--vault-mount", metavar="PREFIX", help="The prefix of the Vault mounts.  [default: cenotaph]")
-@json_option
 @click.pass_obj
 def init(
     place: Place,
@@ -27,7 +26,6 @@ def init(
     ask: bool,
     policies: str | None,
     vault_mount: str | None,
-    as_json: bool,
 ) -> None:
     """Make a store, or add a tenant to one.
 
@@ -70,17 +68,16 @@ def init(
         key = str(store.verifier_key())
     if db and db != without_secrets(db) and not os.environ.get("PGPASSWORD"):
         note("The database's password was not saved. Put it in PGPASSWORD or ~/.pgpass.")
-    if as_json:
-        output.json_lines([{"home": str(place.home.absolute()), "tenant": place.tenant, "verifier_key": key}])
-    else:
-        say(f"{made or 'Made a store'} at {place.home}. Auditors will need its verifier key:")
-        say(key)
+    output.result(
+        {"home": str(place.home.absolute()), "tenant": place.tenant, "verifier_key": key},
+        f"{made or 'Made a store'} at {place.home}. Auditors will need its verifier key:",
+        key,
+    )
 
 
 @click.command()
-@json_option
 @click.pass_obj
-def status(place: Place, as_json: bool) -> None:
+def status(place: Place) -> None:
     """Show what the store holds, and whether anything is left to do.
 
     \b
@@ -89,13 +86,10 @@ def status(place: Place, as_json: bool) -> None:
     """
     with place.open_store(read_only=True) as store:
         now, tenants = store.status(), store.tenants()
-    if as_json:
-        output.json_lines([now])
-        return
     unfinished = (
         f", {now.pending_erasures} unfinished: run `cenotaph erasures --finish`" if now.pending_erasures else ""
     )
-    output.facts(
+    lines = output.labelled(
         {
             "Home": now.home,
             "Database": f"{now.db} (format {now.format})",
@@ -108,6 +102,7 @@ def status(place: Place, as_json: bool) -> None:
             "Checkpoint": f"covers {now.checkpoint:,} of {counted(now.records, 'record')}",
         }
     )
+    output.result(now, *lines)
 
 
 @click.command("rotate-keys")
@@ -127,7 +122,7 @@ def rotate_keys(place: Place, protect: bool | None, by: str | None) -> None:
         store.unlock()
         new = click.prompt("New passphrase", hide_input=True, confirmation_prompt=True, err=True) if protect else None
         store.rotate_keys(actor=by, passphrase="" if protect is False else new)
-    say("Rotated. Back up the keys now.")
+    output.result({"status": "rotated"}, "Rotated. Back up the keys now.")
 
 
 @click.command("rotate-signers")
@@ -141,7 +136,8 @@ def rotate_signers(place: Place, by: str | None) -> None:
       cenotaph rotate-signers
     """
     with place.open_store() as store:
-        say(str(store.rotate_signers(actor=by)))
+        key = str(store.rotate_signers(actor=by))
+    output.result({"verifier_key": key}, key)
     note("Back up the keys now, and give the new verifier key to your witnesses.")
 
 

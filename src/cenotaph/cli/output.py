@@ -110,11 +110,23 @@ def listing(values: Iterable[T], headings: Sequence[str], row: Callable[[T], Seq
         table(headings, map(row, values))
 
 
+def fields(value: Any, **others: Any) -> dict[str, Any]:
+    """A result's own fields as JSON values, after these."""
+    import msgspec
+
+    return {**others, **msgspec.to_builtins(value)}
+
+
 def facts(pairs: dict[str, object], show: Callable[[str], None] = say) -> None:
-    shown = {label: value for label, value in pairs.items() if value is not None}
+    for line in labelled(pairs):
+        show(line)
+
+
+def labelled(pairs: dict[str, object]) -> list[str]:
+    """A line for each value that is not None."""
+    shown = {label: f"{it:,}" if type(it) is int else it for label, it in pairs.items() if it is not None}
     width = max(map(len, shown))
-    for label, value in shown.items():
-        show(f"{label:<{width}}  {value:,}" if type(value) is int else f"{label:<{width}}  {value}")
+    return [f"{label:<{width}}  {value}" for label, value in shown.items()]
 
 
 def _width(lengths: list[int]) -> int:

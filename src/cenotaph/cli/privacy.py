@@ -1,5 +1,6 @@
 """Commands that forget people, and account for it."""
 
+import json
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -13,14 +14,15 @@ from cenotaph.cli.common import (
     Place,
     by_option,
     confirm,
-    json_option,
+    is_page,
     reason_option,
     require_folder,
+    save,
     yes_option,
 )
 from cenotaph.cli.erasures import conclude, forget_list, kept, scope, summary
-from cenotaph.cli.output import counted, note, say
-from cenotaph.cli.subjects import redact_texts
+from cenotaph.cli.output import counted, note
+from cenotaph.cli.subjects import redact
 from cenotaph.errors import InputError
 
 if TYPE_CHECKING:
@@ -47,7 +49,6 @@ if TYPE_CHECKING:
     type=NEW_FILE,
     help="Write the certificate: a page if the name ends in .html, else JSON. May be repeated.",
 )
-@json_option
 @click.pass_obj
 def forget(
     place: Place,
@@ -61,7 +62,6 @@ def forget(
     yes: bool,
     dry_run: bool,
     certificates: tuple[Path, ...],
-    as_json: bool,
 ) -> None:
     """Erase a person for good. The log still verifies.
 
@@ -75,10 +75,10 @@ def forget(
       cenotaph forget --list requests.csv --reason "Requests of week 2" --dry-run
     """
     if sheet and not (subject or mentions or certificates):
-        forget_list(place, sheet, column, {"reason": reason, "actor": by, "purposes": purposes}, yes, dry_run, as_json)
+        forget_list(place, sheet, column, {"reason": reason, "actor": by, "purposes": purposes}, yes, dry_run)
         return
     if mentions and subject is None and not (sheet or purposes or certificates or column):
-        redact_texts(place, mentions, False, reason, by, yes, dry_run, as_json)
+        click.get_current_context().invoke(redact, texts=mentions, reason=reason, by=by, yes=yes, dry_run=dry_run)
         return
     if subject is None or sheet or column:
         raise InputError("name a SUBJECT, or --mentions alone, or a --list without --mentions and --certificate")
@@ -104,25 +104,22 @@ def forget(
         except BaseException:
             note(summary(done, mentions=bool(mentions)))
             raise
-    conclude(done, as_json, mentions=bool(mentions))
+    conclude(done, mentions=bool(mentions))
 
 
 def _write_certificate(store: "Store | Client", erasure: int, file: Path, addressee: str | None) -> None:
-    from cenotaph import files
-
-    page = file.suffix.lower() in (".html", ".htm")
-    text = store.certificate_page(erasure, addressee=addressee) if page else store.certificate(erasure).to_json()
-    files.write(file, text.encode("utf-8", "backslashreplace"))
-    note(f"Wrote the certificate to {file}.")
+    text = (
+        store.certificate_page(erasure, addressee=addressee) if is_page(file) else store.certificate(erasure).to_json()
+    )
+    save(file, text, "certificate")
 
 
 @click.command()
 @click.argument("subject")
 @reason_option
 @by_option
-@json_option
 @click.pass_obj
-def readmit(place: Place, subject: str, reason: str, by: str | None, as_json: bool) -> None:
+def readmit(place: Place, subject: str, reason: str, by: str | None) -> None:
     """Accept new events about someone who was forgotten. What was erased stays erased.
 
     \b
@@ -131,17 +128,13 @@ def readmit(place: Place, subject: str, reason: str, by: str | None, as_json: bo
     """
     with place.open() as store:
         store.readmit(subject, reason=reason, actor=by)
-    if as_json:
-        output.json_lines([{"status": "readmitted"}])
-    else:
-        say("Readmitted. New events get a new key, and the old ones stay erased.")
+    output.result({"status": "readmitted"}, "Readmitted. New events get a new key, and the old ones stay erased.")
 
 
 @click.command()
 @click.option("--finish", is_flag=True, help="First finish those that were interrupted, or approved and not begun.")
-@json_option
 @click.pass_obj
-def erasures(place: Place, finish: bool, as_json: bool) -> None:
+def erasures(place: Place, finish: bool) -> None:
     """List the erasures, by the positions of their tombstones.
 
     \b
@@ -152,13 +145,11 @@ def erasures(place: Place, finish: bool, as_json: bool) -> None:
         if finish:
             note(f"Finished {counted(len(store.finish_erasures()), 'erasure')}.")
         found = store.erasures()
-    if as_json:
-        output.json_lines(found)
-    else:
-        rows = (
-            (each.position, output.when(each.time), each.cause, each.status, each.events, each.kept) for each in found
-        )
-        output.table(("Erasure", "Time (UTC)", "Cause", "Status", "Events", "Kept"), rows)
+    output.listing(
+        found,
+        ("Erasure", "Time (UTC)", "Cause", "Status", "Events", "Kept"),
+        lambda it: (it.position, output.when(it.time), it.cause, it.status, it.events, it.kept),
+    )
 
 
 @click.command()
@@ -173,10 +164,15 @@ def certificate(place: Place, erasure: int, out: Path | None, addressee: str | N
     Example:
       cenotaph certificate 5547 --out certificate.html --for "Ada Lovelace"
     """
+    if addressee and not (out and is_page(out)):
+        raise InputError("only a page names the subject, so --for needs --out with a name that ends in .html")
     with place.open() as store:
         if out:
             require_folder(out)
             _write_certificate(store, erasure, out, addressee)
+            output.result({"erasure": erasure, "file": str(out)})
+        elif output.wants_json():
+            output.result(json.loads(store.certificate(erasure).to_json()))
         else:
             click.echo(store.certificate(erasure).to_json(), nl=False)
 

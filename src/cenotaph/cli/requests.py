@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from cenotaph.cli import output
-from cenotaph.cli.common import NEW_FILE, Place, by_option, day, json_option, reason_option, require_folder
-from cenotaph.cli.output import readable, say
+from cenotaph.cli.common import NEW_FILE, Place, by_option, day, is_page, reason_option, require_folder, save
+from cenotaph.cli.output import readable
 
 if TYPE_CHECKING:
     from cenotaph.privacy.requests import PrivacyRequest
@@ -21,11 +21,9 @@ def _state(it: "PrivacyRequest") -> str:
     return "OVERDUE" if it.overdue else it.status + (f" ({it.grounds})" if it.grounds else "")
 
 
-def _tell(it: "PrivacyRequest", as_json: bool) -> None:
-    if as_json:
-        output.json_lines([it])
-    else:
-        say(f"Request {it.number} for {it.right} is {_state(it)}" + ("." if it.closed else f", and due on {it.due}."))
+def _tell(it: "PrivacyRequest") -> None:
+    end = "." if it.closed else f", and due on {it.due}."
+    output.result(it, f"Request {it.number} for {it.right} is {_state(it)}{end}")
 
 
 @click.group()
@@ -48,9 +46,8 @@ def requests() -> None:
 @click.option("--received", type=day, metavar="DATE", help="When it arrived, as 2027-01-31.  [default: today]")
 @note_option
 @by_option
-@json_option
 @click.pass_obj
-def open_(place: Place, /, right: Any, subject: str, by: str | None, as_json: bool, **options: Any) -> None:
+def open_(place: Place, /, right: Any, subject: str, by: str | None, **options: Any) -> None:
     """Record a request, and work out when it is due.
 
     \b
@@ -62,13 +59,12 @@ def open_(place: Place, /, right: Any, subject: str, by: str | None, as_json: bo
             output.note(
                 "No event is held under that identifier. If you expected some, check the spelling and the tenant."
             )
-        _tell(store.privacy.requests.open(right, subject, actor=by, **options), as_json)
+        _tell(store.privacy.requests.open(right, subject, actor=by, **options))
 
 
 @requests.command("list")
-@json_option
 @click.pass_obj
-def list_(place: Place, as_json: bool) -> None:
+def list_(place: Place) -> None:
     """Show the requests, with what is overdue first.
 
     \b
@@ -77,21 +73,17 @@ def list_(place: Place, as_json: bool) -> None:
     """
     with place.open(read_only=True) as store:
         found = store.privacy.requests.list()
-    if as_json:
-        output.json_lines(found)
-    else:
-        rows = (
-            (it.number, it.right, it.regime.upper(), it.received, it.due, _state(it), readable(it.subject))
-            for it in found
-        )
-        output.table(("Request", "For", "Regime", "Received", "Due", "Status", "Subject"), rows)
+    output.listing(
+        found,
+        ("Request", "For", "Regime", "Received", "Due", "Status", "Subject"),
+        lambda it: (it.number, it.right, it.regime.upper(), it.received, it.due, _state(it), readable(it.subject)),
+    )
 
 
 @requests.command()
 @number_argument
-@json_option
 @click.pass_obj
-def show(place: Place, number: int, as_json: bool) -> None:
+def show(place: Place, number: int) -> None:
     """Show one request, with its notes.
 
     \b
@@ -100,21 +92,18 @@ def show(place: Place, number: int, as_json: bool) -> None:
     """
     with place.open(read_only=True) as store:
         it = store.privacy.requests.get(number)
-    if as_json:
-        output.json_lines([it])
-        return
     about = {"Request": f"{it.number}, for {it.right} under {it.regime.upper()}", "Subject": readable(it.subject)}
     dates = {"Received": it.received, "Due": it.due, "Status": _state(it), "Closed": it.closed}
-    output.facts({**about, **dates, **{f"Note {n}": readable(note) for n, note in enumerate(it.notes, 1)}})
+    notes = {f"Note {n}": readable(note) for n, note in enumerate(it.notes, 1)}
+    output.result(it, *output.labelled({**about, **dates, **notes}))
 
 
 @requests.command()
 @number_argument
 @reason_option
 @by_option
-@json_option
 @click.pass_obj
-def extend(place: Place, number: int, reason: str, by: str | None, as_json: bool) -> None:
+def extend(place: Place, number: int, reason: str, by: str | None) -> None:
     """Take the one extension that the regime allows. You have to tell the person why.
 
     \b
@@ -122,16 +111,15 @@ def extend(place: Place, number: int, reason: str, by: str | None, as_json: bool
       cenotaph requests extend 412 --reason "Three systems to search"
     """
     with place.open() as store:
-        _tell(store.privacy.requests.extend(number, reason=reason, actor=by), as_json)
+        _tell(store.privacy.requests.extend(number, reason=reason, actor=by))
 
 
 @requests.command()
 @number_argument
 @note_option
 @by_option
-@json_option
 @click.pass_obj
-def complete(place: Place, number: int, note: str | None, by: str | None, as_json: bool) -> None:
+def complete(place: Place, number: int, note: str | None, by: str | None) -> None:
     """Record that a request was answered. One for erasure completes by itself.
 
     \b
@@ -139,7 +127,7 @@ def complete(place: Place, number: int, note: str | None, by: str | None, as_jso
       cenotaph requests complete 412 --note "Export sent by post"
     """
     with place.open() as store:
-        _tell(store.privacy.requests.complete(number, note=note, actor=by), as_json)
+        _tell(store.privacy.requests.complete(number, note=note, actor=by))
 
 
 @requests.command()
@@ -147,9 +135,8 @@ def complete(place: Place, number: int, note: str | None, by: str | None, as_jso
 @click.option("--grounds", required=True, metavar="CODE", help="A short code, kept in clear, such as legal-claims.")
 @reason_option
 @by_option
-@json_option
 @click.pass_obj
-def refuse(place: Place, number: int, grounds: str, reason: str, by: str | None, as_json: bool) -> None:
+def refuse(place: Place, number: int, grounds: str, reason: str, by: str | None) -> None:
     """Record that a request was refused, and on what grounds.
 
     \b
@@ -157,7 +144,7 @@ def refuse(place: Place, number: int, grounds: str, reason: str, by: str | None,
       cenotaph requests refuse 412 --grounds identity-not-shown --reason "No reply to two letters"
     """
     with place.open() as store:
-        _tell(store.privacy.requests.refuse(number, grounds=grounds, reason=reason, actor=by), as_json)
+        _tell(store.privacy.requests.refuse(number, grounds=grounds, reason=reason, actor=by))
 
 
 @click.command()
@@ -166,9 +153,8 @@ def refuse(place: Place, number: int, grounds: str, reason: str, by: str | None,
 @click.option(
     "--out", "outs", multiple=True, type=NEW_FILE, help="A page if it ends in .html, else CSV. May be repeated."
 )
-@json_option
 @click.pass_obj
-def report(place: Place, since: date, until: date | None, outs: tuple[Path, ...], as_json: bool) -> None:
+def report(place: Place, since: date, until: date | None, outs: tuple[Path, ...]) -> None:
     """Report on a period: requests, holds, erasures, and who read or exported personal data.
 
     Without --out or --json, it prints CSV.
@@ -177,21 +163,13 @@ def report(place: Place, since: date, until: date | None, outs: tuple[Path, ...]
     Example:
       cenotaph report --since 2027-01-01 --until 2027-03-31 --out q1.html --out q1.csv
     """
-    from cenotaph import files
-
     for file in outs:
         require_folder(file)
     with place.open(read_only=True) as store:
         made = store.privacy.report(since, until)
     for file in outs:
-        text = made.to_html() if file.suffix.lower() in (".html", ".htm") else made.to_csv()
-        files.write(file, text.encode("utf-8", "backslashreplace"))
-        output.note(f"Wrote the report to {file}.")
-    if as_json:
-        output.json_lines([made])
-    elif not outs:
-        for line in made.to_csv().removeprefix("\ufeff").splitlines():
-            say(line)
+        save(file, made.to_html() if is_page(file) else made.to_csv(), "report")
+    output.result(made, *([] if outs else made.to_csv().removeprefix("\ufeff").splitlines()))
 
 
 COMMANDS = (requests, report)

@@ -1,14 +1,15 @@
 """Commands about how long data is kept, and who it was passed to."""
 
 import sys
+from collections.abc import Iterable
 from pathlib import Path
 
 import click
 
 from cenotaph.cli import output
-from cenotaph.cli.common import FILE, NOT_DONE, Place, by_option, confirm, json_option, reason_option, yes_option
+from cenotaph.cli.common import FILE, NOT_DONE, Place, by_option, confirm, reason_option, yes_option
 from cenotaph.cli.erasures import conclude
-from cenotaph.cli.output import counted, note, say
+from cenotaph.cli.output import counted, note
 
 
 @click.group()
@@ -40,14 +41,16 @@ def set_(place: Place, file: Path, reason: str, by: str | None) -> None:
 
     rules = load_rules(file)
     with place.open() as store:
-        store.privacy.retention.set(rules, reason=reason, actor=by)
-    say(f"In force: {counted(len(rules), 'rule')}. `cenotaph retention plan` shows what would expire.")
+        done = store.privacy.retention.set(rules, reason=reason, actor=by)
+    output.result(
+        {"status": "in_force", "rules": len(rules), "intent": done.id},
+        f"In force: {counted(len(rules), 'rule')}. `cenotaph retention plan` shows what would expire.",
+    )
 
 
 @retention.command()
-@json_option
 @click.pass_obj
-def show(place: Place, as_json: bool) -> None:
+def show(place: Place) -> None:
     """Show the rules in force.
 
     \b
@@ -56,20 +59,16 @@ def show(place: Place, as_json: bool) -> None:
     """
     with place.open(read_only=True) as store:
         rules = store.privacy.retention.rules()
-    if as_json:
-        output.json_lines(rules)
-    else:
-        rows = (
-            (it.purpose or "any", it.type or "any", str(it.minimum_days or "-"), str(it.keep_days or "-"))
-            for it in rules
-        )
-        output.table(("Purpose", "Type", "At least (days)", "At most (days)"), rows)
+    output.listing(
+        rules,
+        ("Purpose", "Type", "At least (days)", "At most (days)"),
+        lambda it: (it.purpose or "any", it.type or "any", str(it.minimum_days or "-"), str(it.keep_days or "-")),
+    )
 
 
 @retention.command()
-@json_option
 @click.pass_obj
-def plan(place: Place, as_json: bool) -> None:
+def plan(place: Place) -> None:
     """Show what is past its time.
 
     \b
@@ -78,20 +77,15 @@ def plan(place: Place, as_json: bool) -> None:
     """
     with place.open(read_only=True) as store, output.progress("Planning") as progress:
         due = store.privacy.retention.plan(progress=progress)
-    if as_json:
-        output.json_lines(due)
-    else:
-        output.table(
-            ("Purpose", "Type", "Would go", "Kept"), ((it.purpose or "-", it.type, it.records, it.kept) for it in due)
-        )
+    headings = "Purpose", "Type", "Would go", "Kept"
+    output.listing(due, headings, lambda it: (it.purpose or "-", it.type, it.records, it.kept))
 
 
 @retention.command()
 @by_option
 @yes_option
-@json_option
 @click.pass_obj
-def apply(place: Place, by: str | None, yes: bool, as_json: bool) -> None:
+def apply(place: Place, by: str | None, yes: bool) -> None:
     """Purge what is past its time, and destroy the keys that then protect nothing.
 
     The service does this daily. Without it, schedule this command.
@@ -107,7 +101,7 @@ def apply(place: Place, by: str | None, yes: bool, as_json: bool) -> None:
             confirm("Expire them?")
         with output.progress("Expiring") as progress:
             done = store.privacy.retention.apply(actor=by, progress=progress)
-    conclude(done, as_json)
+    conclude(done)
 
 
 @click.group()
@@ -134,8 +128,8 @@ def add(place: Place, name: str, url: str | None, purposes: tuple[str, ...], by:
       cenotaph recipients add crm --url https://crm.example.org/erasures
     """
     with place.open_store() as store:
-        store.privacy.recipients.add(name, url=url, purposes=purposes, actor=by)
-    say(f"Registered {name}.")
+        done = store.privacy.recipients.add(name, url=url, purposes=purposes, actor=by)
+    output.result({"status": "registered", "intent": done.id}, f"Registered {name}.")
 
 
 @recipients.command()
@@ -150,33 +144,36 @@ def remove(place: Place, name: str, by: str | None) -> None:
       cenotaph recipients remove crm
     """
     with place.open_store() as store:
-        store.privacy.recipients.remove(name, actor=by)
-    say(f"Removed {name}.")
+        done = store.privacy.recipients.remove(name, actor=by)
+    output.result({"status": "removed", "intent": done.id}, f"Removed {name}.")
 
 
 @recipients.command("list")
-@json_option
 @click.pass_obj
-def list_(place: Place, as_json: bool) -> None:
+def list_(place: Place) -> None:
     """Show the recipients, and the erasures that each has not acknowledged.
 
     \b
     Example:
       cenotaph recipients list
     """
-    import msgspec
-
     with place.open(read_only=True) as store:
         found, owed = store.privacy.recipients.list(), store.privacy.recipients.outstanding()
     owes = {it.name: [each.erasure for each in owed if each.recipient == it.name] for it in found}
-    if as_json:
-        output.json_lines({**msgspec.to_builtins(it), "unacknowledged": owes[it.name]} for it in found)
-    else:
-        rows = (
-            (it.name, ", ".join(it.purposes) or "all", ", ".join(map(str, owes[it.name])) or "-", it.url or "-")
-            for it in found
-        )
-        output.table(("Name", "Purposes", "Unacknowledged", "URL"), rows)
+    output.listing(
+        (output.fields(it) | {"unacknowledged": owes[it.name]} for it in found),
+        ("Name", "Purposes", "Unacknowledged", "URL"),
+        lambda it: (
+            it["name"],
+            _listed(it["purposes"]) or "all",
+            _listed(it["unacknowledged"]) or "-",
+            it["url"] or "-",
+        ),
+    )
+
+
+def _listed(values: Iterable[object]) -> str:
+    return ", ".join(map(str, values))
 
 
 @recipients.command()
@@ -193,11 +190,10 @@ def notify(place: Place) -> None:
     with place.open() as store:
         store.privacy.recipients.notify()
         owed = store.privacy.recipients.outstanding()
-    for each in owed:
-        say(f"{each.recipient} has not acknowledged erasure {each.erasure}.")
+    lines = [f"{each.recipient} has not acknowledged erasure {each.erasure}." for each in owed]
+    output.result({"unacknowledged": owed}, *(lines or ["Every notice is acknowledged."]))
     if owed:
         sys.exit(NOT_DONE)
-    say("Every notice is acknowledged.")
 
 
 @recipients.command()
@@ -214,7 +210,7 @@ def acknowledge(place: Place, erasure: int, name: str, by: str | None) -> None:
     """
     with place.open() as store:
         store.privacy.recipients.acknowledge(erasure, name, actor=by)
-    say("Recorded. A certificate that is issued from now on shows it.")
+    output.result({"status": "acknowledged"}, "Recorded. A certificate that is issued from now on shows it.")
 
 
 COMMANDS = (retention, recipients)

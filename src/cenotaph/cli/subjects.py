@@ -14,7 +14,6 @@ from cenotaph.cli.common import (
     Place,
     by_option,
     confirm,
-    json_option,
     reason_option,
     require_folder,
     yes_option,
@@ -37,9 +36,8 @@ def subject() -> None:
 @subject.command()
 @click.argument("name", metavar="SUBJECT")
 @by_option
-@json_option
 @click.pass_obj
-def show(place: Place, name: str, by: str | None, as_json: bool) -> None:
+def show(place: Place, name: str, by: str | None) -> None:
     """Show what is held, by purpose and type. The look-up is on the record.
 
     \b
@@ -48,8 +46,8 @@ def show(place: Place, name: str, by: str | None, as_json: bool) -> None:
     """
     with place.open() as store:
         it = store.privacy.subjects.show(name, actor=by)
-    if as_json:
-        output.json_lines([it])
+    if output.wants_json():
+        output.result(it)
         return
     exports = (f"{output.when(each.time)} by {readable(each.actor) or 'nobody named'}" for each in it.exports)
     output.facts(
@@ -77,9 +75,12 @@ def _operation(name: str, arguments: tuple[str, ...], done: str, about: str, exa
         with place.open() as store:
             it = getattr(store.privacy.subjects, name)(*(given[each] for each in arguments), reason=reason, actor=by)
             behind = [model for each in store.erasures() if each.intent == it.id for model in each.waiting_for]
-        say(done)
+        output.result(
+            {"status": "pending" if behind else "completed", "intent": it.id, "waiting_for": behind},
+            done,
+            f"It is not complete until these read models catch up: {', '.join(behind)}." if behind else None,
+        )
         if behind:
-            say(f"It is not complete until these read models catch up: {', '.join(behind)}.")
             sys.exit(NOT_DONE)
 
     command: Any = reason_option(by_option(click.pass_obj(run)))
@@ -120,11 +121,8 @@ _operation(
 @click.option("--include-shared", is_flag=True, help="Also give what is about them and someone else at once.")
 @click.option("--reason", metavar="TEXT", help="Why, for the record.")
 @by_option
-@json_option
 @click.pass_obj
-def export(
-    place: Place, name: str, out: Path, include_shared: bool, reason: str | None, by: str | None, as_json: bool
-) -> None:
+def export(place: Place, name: str, out: Path, include_shared: bool, reason: str | None, by: str | None) -> None:
     """Write a person's data as JSON, CSV and a page, without what is other people's.
 
     \b
@@ -136,10 +134,9 @@ def export(
         store.unlock()
         with output.progress("Exporting"):
             done = store.privacy.export(name, out, actor=by, reason=reason, include_shared=include_shared)
-    if as_json:
-        output.json_lines([done])
-        return
-    say(f"Wrote {counted(done.events, 'record')} to {out}. With others' data withheld: {done.withheld:,}.")
+    output.result(
+        done, f"Wrote {counted(done.events, 'record')} to {out}. With others' data withheld: {done.withheld:,}."
+    )
     if done.shared:
         note(f"Of those, {done.shared:,} are about this person too. If they may go out, use --include-shared.")
     note("It is not encrypted, and no erasure reaches it. It may mention other people: read it before you send it.")
@@ -150,9 +147,8 @@ def export(
 @click.option("--within", metavar="SUBJECT", help="Only in this person's records.")
 @reason_option
 @by_option
-@json_option
 @click.pass_obj
-def find(place: Place, texts: tuple[str, ...], within: str | None, reason: str, by: str | None, as_json: bool) -> None:
+def find(place: Place, texts: tuple[str, ...], within: str | None, reason: str, by: str | None) -> None:
     """Search all decrypted content for whole words. The search is on the record, and the text is not.
 
     \b
@@ -163,13 +159,11 @@ def find(place: Place, texts: tuple[str, ...], within: str | None, reason: str, 
         store.unlock()
         with output.progress("Searching") as progress:
             found = store.privacy.find(texts, reason=reason, actor=by, within=within, progress=progress)
-    if as_json:
-        output.json_lines(found)
-    else:
-        rows = (
-            (each.position, each.stream, each.type, each.count, " ".join(each.excerpts[0].split())) for each in found
-        )
-        output.table(("Position", "Stream", "Type", "Times", "Where"), rows)
+    output.listing(
+        found,
+        ("Position", "Stream", "Type", "Times", "Where"),
+        lambda it: (it.position, it.stream, it.type, it.count, " ".join(it.excerpts[0].split())),
+    )
 
 
 @click.command()
@@ -180,43 +174,27 @@ def find(place: Place, texts: tuple[str, ...], within: str | None, reason: str, 
 @by_option
 @yes_option
 @click.option("--dry-run", is_flag=True, help="Count the events, and change nothing.")
-@json_option
 @click.pass_obj
-def redact(place: Place, /, texts: tuple[str, ...], drop: bool, reason: str, by: str | None, **options: Any) -> None:
+def redact(place: Place, /, texts: tuple[str, ...], by: str | None, yes: bool, dry_run: bool, **options: Any) -> None:
     """Mask a text in everyone's events, for good. The log still verifies.
 
     \b
     Example:
       cenotaph redact "Noah Brown" Noah --reason "Request 412"
     """
-    redact_texts(place, texts, drop, reason, by, **options)
-
-
-def redact_texts(
-    place: Place,
-    texts: tuple[str, ...],
-    drop: bool,
-    reason: str,
-    by: str | None,
-    yes: bool,
-    dry_run: bool,
-    as_json: bool,
-    within: str | None = None,
-) -> None:
     with place.open() as store:
         store.unlock()
 
         def run(*, dry_run: bool) -> Any:
             with output.progress("Searching") as progress:
-                return store.privacy.redact(
-                    texts, reason=reason, actor=by, within=within, drop=drop, dry_run=dry_run, progress=progress
-                )
+                return store.privacy.redact(texts, actor=by, dry_run=dry_run, progress=progress, **options)
 
-        if not (yes or dry_run):
-            note(f"This changes {counted(run(dry_run=True).events, 'event')} for good. `cenotaph find` shows them.")
+        done = run(dry_run=dry_run or not yes)
+        if done.status == "planned" and not dry_run:
+            note(f"This changes {counted(done.events, 'event')} for good. `cenotaph find` shows them.")
             confirm("Redact?")
-        done = run(dry_run=dry_run)
-    conclude(done, as_json)
+            done = run(dry_run=False)
+    conclude(done)
 
 
 @click.command()
@@ -230,7 +208,6 @@ def redact_texts(
 @click.option("--purge", is_flag=True, help="Also remove the wrong value, for good.")
 @reason_option
 @by_option
-@json_option
 @click.pass_obj
 def correct(
     place: Place,
@@ -240,7 +217,6 @@ def correct(
     purge: bool,
     reason: str,
     by: str | None,
-    as_json: bool,
 ) -> None:
     """Correct fields of the event at a position. From then on, reads give the right values.
 
@@ -264,7 +240,7 @@ def correct(
         raise InputError("say what to correct, with --set FIELD=TEXT")
     with place.open() as store:
         done = store.privacy.correct(position, changes, reason=reason, actor=by, purge=purge)
-    conclude(done, as_json)
+    conclude(done)
 
 
 COMMANDS = (subject, export, find, redact, correct)
