@@ -62,6 +62,33 @@ def test_the_text_of_a_redaction_goes_when_it_is_refused_or_its_wait_runs_out(st
     assert store.verify(deep=True).complete
 
 
+def test_a_redaction_that_matches_nothing_leaves_only_its_search_on_the_record(local_site, store):
+    size = store.status().records
+
+    said = local_site.cli("redact", "Emil", "--reason", "asked", "--by", "olga").stdout
+
+    assert "nothing to redact" in said
+    new = list(store.read_all(size, control=True))
+    assert [each.data["action"] for each in new if each.type == "$intent"] == ["cenotaph.find"]
+    assert (store.privacy.redact("Emil", **WHY).position, store.erasures()) == (None, [])
+
+
+def test_an_approved_redaction_whose_text_has_gone_meanwhile_is_no_erasure(store):
+    store.governance.activate("four-eyes", actor="olga")
+    first, second = (store.privacy.redact(text, **WHY).intent for text in ("Noah", "noah"))
+
+    for intent in (first, second):
+        store.governance.grant(intent, actor="sam", reason="asked")
+
+    assert ([each.intent for each in store.erasures()], gone(store, second)) == ([first], True)
+
+
+def test_a_recipient_is_told_although_its_purpose_was_typed_in_another_case(store):
+    store.privacy.recipients.add("crm", purposes=["Default"], actor="olga")
+    store.forget("marta", **WHY)
+    assert [each.recipient for each in store.privacy.recipients.outstanding()] == ["crm"]
+
+
 def test_a_readmission_that_is_denied_or_refused_does_not_bring_the_identifier_back(store):
     store.forget("marta", **WHY)
     readmit = partial(store.readmit, "marta", reason="back")

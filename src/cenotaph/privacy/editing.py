@@ -21,6 +21,8 @@ from cenotaph.proofs.record import Record
 
 Progress = Callable[[int, int], None] | None
 
+_NO_MATCH = Erasure("completed", cause="redaction", why="No record holds that text, so nothing was redacted.")
+
 
 class Editor:
     def __init__(self, tombstones: Tombstones, feed: Callable[[], Feed]) -> None:
@@ -63,13 +65,20 @@ class Editor:
         dry_run: bool = False,
         progress: Progress = None,
     ) -> Erasure:
-        """Mask these texts wherever they occur, or with `drop` remove the parts that hold them."""
+        """Mask these texts wherever they occur, or with `drop` remove the parts that hold them.
+
+        If they occur nowhere, the outcome has no position: only the search is on the record, as for `find`.
+        """
         masker, number = Masker(text), self._number(within)
         # An approver has to see the texts, so they are sealed under a key that the redaction itself removes.
         request = people.asking("redact", actor, (TEXTS,), reason, texts=masker.texts, drop=drop, within=number)
         if dry_run:
             self._permit_search(masker, reason, actor)
         redaction = Redaction(self._log, masker, drop, number, progress)
+        if not redaction.found:
+            if not dry_run:
+                self._permit_search(masker, reason, actor)
+            return _NO_MATCH
         if dry_run:
             return Erasure("planned", redaction.events(), cause="redaction")
         return self._redact(redaction, proposing(request))
@@ -83,15 +92,18 @@ class Editor:
             )
 
     def _redact(self, redaction: Redaction, find: Find) -> Erasure:
-        def work(protocol: Protocol, case: Case) -> Record:
+        def work(protocol: Protocol, case: Case) -> Record | Erasure:
             revision = Revision(protocol.journal)
             redaction.apply(revision, Keeper(protocol.journal, protocol.time))
+            if not (revision.parts or revision.kept):
+                return _NO_MATCH
             keys, parts = leftovers.spent_texts(protocol.journal, protocol.time, case)
             revision.parts += parts
             return entomb(protocol, case, revision.removal("redaction", keys=keys))
 
         done = self._tombstones.govern("redaction", find, work)
-        if done.status == "denied":
+        if done.status in ("denied", "completed") and done.position is None:
+            # No tombstone has taken the texts that the intent holds.
             self._gate.after_release()
         return done
 

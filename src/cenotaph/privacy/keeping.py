@@ -49,7 +49,7 @@ class Schedule:
     def __init__(self, rules: Sequence[Rule]) -> None:
         self._rules = {(rule.purpose, rule.type): rule for rule in rules}
         self._named = {(what, code) for rule in rules for what in ("purpose", "type") if (code := getattr(rule, what))}
-        self._spelt = {(what, _loosely(code)): code for what, code in self._named}
+        self._spelt = {(what, loosely(code)): code for what, code in self._named}
 
     def matching(self, purpose: str | None, kind: str | None) -> list[Rule]:
         """The most precise first: a purpose is more precise than a type.
@@ -58,7 +58,7 @@ class Schedule:
             InputError: A rule all but names it. Passing over that rule could purge what it was meant to keep.
         """
         for what, code in (("purpose", purpose), ("type", kind)):
-            if code and (what, code) not in self._named and (near := self._spelt.get((what, _loosely(code)))):
+            if code and (what, code) not in self._named and (near := self._spelt.get((what, loosely(code)))):
                 raise InputError(
                     f"a retention rule names the {what} {near}, and events have {code}: "
                     f"correct the rule, or add one for {code}"
@@ -67,7 +67,8 @@ class Schedule:
         return [self._rules[each] for each in fitting if each in self._rules]
 
 
-def _loosely(code: str) -> str:
+def loosely(code: str) -> str:
+    """The same for codes that differ only by a slip."""
     return code.lower().rstrip(".:")
 
 

@@ -23,7 +23,7 @@ from cenotaph.log import names
 from cenotaph.log.drafts import GOVERNANCE
 from cenotaph.log.events import moment
 from cenotaph.privacy import people
-from cenotaph.privacy.keeping import DAY
+from cenotaph.privacy.keeping import DAY, loosely
 from cenotaph.privacy.tombstones import Tombstones, purpose_codes
 from cenotaph.proofs import control
 from cenotaph.proofs.control import Notice, Receipt, Removal
@@ -60,8 +60,9 @@ def registered(journal: Journal) -> dict[str, Recipient]:
 
 
 def concerned(journal: Journal, purposes: Sequence[str]) -> list[Recipient]:
-    everyone = registered(journal).values() if purposes else ()
-    return [each for each in everyone if not each.purposes or set(each.purposes) & set(purposes)]
+    """One who was registered for `Billing` is told of `billing`, since nobody would notice if they were not."""
+    everyone, erased = registered(journal).values() if purposes else (), set(map(loosely, purposes))
+    return [each for each in everyone if not (each.purposes and erased.isdisjoint(map(loosely, each.purposes)))]
 
 
 def give_notice(journal: Drafting, tombstone: Record, identifiers: Sequence[str], purposes: Sequence[str]) -> None:

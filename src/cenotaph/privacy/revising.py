@@ -77,15 +77,15 @@ class Redaction:
         self._log, self._masker, self._drop, self._within = log, masker, drop, within
         self._searched = log.records.size()
         hits = mentions.search(log, masker, within, self._searched, progress)
-        self._found = [(hit.record.position, hit.record.stream, hit.record.shape.parts[hit.number]) for hit in hits]
+        self.found = [(hit.record.position, hit.record.stream, hit.record.shape.parts[hit.number]) for hit in hits]
 
     def events(self, going: frozenset[bytes] = frozenset()) -> int:
-        return len({at for at, stream, keys in self._found if not is_control(stream) and going.isdisjoint(keys)})
+        return len({at for at, stream, keys in self.found if not is_control(stream) and going.isdisjoint(keys)})
 
     def apply(self, revision: Revision, keeper: Keeper, going: frozenset[bytes] = frozenset()) -> None:
         """`going` are keys that the same transaction removes, so that what is under them needs no mask."""
         view, masker = revision.journal.view, self._masker
-        positions = {at for at, _, _ in self._found}
+        positions = {at for at, _, _ in self.found}
         keys = None if self._within is None else mentions.keys_of(view, self._within)
         for record in self._log.records.scan(self._searched, revision.journal.at + 1):
             if keys is not None and keys.isdisjoint(record.shape.keys()):
