@@ -28,31 +28,34 @@ _NONE = Papers(None, [], None)
 
 
 def papers(journal: Journal, number: int) -> Papers:
-    """Worked out once for each change to them."""
-    topic, memo = Topic.ACTOR.of(number), journal.view.memo
-    if not number or (latest := journal.latest(topic, number)) is None:
-        return _NONE
-    if (Papers, latest.record.id) not in memo:
-        registration, tokens, login = None, [], None
-        revoked: dict[bytes, int] = {}
-        for entry in journal.backwards(topic, number):
-            match body := entry.body:
-                case Registration():
-                    registration = registration or body
-                case Withdrawal():
-                    revoked[body.digest] = entry.record.time
-                case Credential(digest=b""):
-                    login = login or entry
-                case Credential():
-                    tokens.append((body, min(body.expires, revoked.get(body.digest, END))))
-        memo[Papers, latest.record.id] = Papers(registration, tokens, login)
-    found: Papers = memo[Papers, latest.record.id]
-    return found
+    return (journal.derived(_papers, Topic.ACTOR.of(number), number) if number else None) or _NONE
+
+
+def _papers(journal: Journal, number: int) -> Papers:
+    registration, tokens, login = None, [], None
+    revoked: dict[bytes, int] = {}
+    for entry in journal.backwards(Topic.ACTOR.of(number), number):
+        match body := entry.body:
+            case Registration():
+                registration = registration or body
+            case Withdrawal():
+                revoked[body.digest] = entry.record.time
+            case Credential(digest=b""):
+                login = login or entry
+            case Credential():
+                tokens.append((body, min(body.expires, revoked.get(body.digest, END))))
+    return Papers(registration, tokens, login)
 
 
 def actor(journal: Journal, number: int, name: str, time: int) -> Actor:
+    found: Actor | None = journal.memo.get(key := (Actor, number, name, time))
+    if found is None:
+        found = journal.memo[key] = _actor(papers(journal, number), name, time)
+    return found
+
+
+def _actor(held: Papers, name: str, time: int) -> Actor:
     """They have the roles of their registration and of their live credentials, and are an agent if any says so."""
-    held = papers(journal, number)
     sources: list[Registration | Credential] = [*filter(None, [held.registration]), *held.live(time)]
     if not sources:
         return Actor(name)
@@ -70,10 +73,15 @@ def aliases(journal: Journal, subjects: Iterable[int]) -> set[int]:
     waiting = list(found)
     while waiting:
         subject = waiting.pop()
-        links = {link.subjects: link.active for _, link in journal.all(Topic.LINKS_OF.of(subject), subject)}
-        waiting += (more := {other for pair, active in links.items() if active for other in pair} - found)
-        found |= more
+        if linked := journal.derived(_linked, Topic.LINKS_OF.of(subject), subject):
+            waiting += linked - found
+            found |= linked
     return found
+
+
+def _linked(journal: Journal, subject: int) -> set[int]:
+    links = {link.subjects: link.active for _, link in journal.all(Topic.LINKS_OF.of(subject), subject)}
+    return {other for pair, active in links.items() if active for other in pair}
 
 
 def behind(journal: Journal, numbers: Collection[int], since: int) -> set[int]:

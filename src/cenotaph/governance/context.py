@@ -1,6 +1,6 @@
 """What the log says about an intent's subjects and resources. It reads a fixed handful of records for each."""
 
-from typing import Any, NamedTuple
+from functools import lru_cache
 
 from cenotaph.errors import CorruptError
 from cenotaph.governance import policy
@@ -14,18 +14,6 @@ from cenotaph.proofs.fold import Topic
 _SECOND = 1_000_000
 _TALLY_PERIOD = 300 * _SECOND
 _WIDEST_BLAST = 1000
-
-
-class Standing(NamedTuple):
-    """One resource, at one position and time."""
-
-    resource: Resource
-    version: int
-    """The position of its last change."""
-    rival: Case | None
-    """Another intent that has a live contract on it, or is still running."""
-    unreadable: Unreadable | None
-    """Why its facts cannot be read."""
 
 
 def active_policies(journal: Journal) -> policy.PolicySet:
@@ -43,8 +31,13 @@ def active_policies(journal: Journal) -> policy.PolicySet:
 
 
 def situation(purpose: str, time: int, held: bool = False, blast_radius: int = 0, recent: int = 0) -> Situation:
-    when = moment(time)
-    return Situation(purpose, held, blast_radius, recent, time // _SECOND, when.hour, when.isoweekday())
+    return Situation(purpose, held, blast_radius, recent, *_clock(time // _SECOND))
+
+
+@lru_cache(maxsize=1)
+def _clock(seconds: int) -> tuple[int, int, int]:
+    when = moment(seconds * _SECOND)
+    return seconds, when.hour, when.isoweekday()
 
 
 def holds(journal: Journal, topic: bytes) -> list[Entry[Hold]]:
@@ -88,16 +81,17 @@ def links(journal: Journal, resource: int) -> tuple[set[int], int]:
 
 
 def dependants(journal: Journal, resource: int) -> set[int]:
-    return links(journal, resource)[0]
+    found = journal.derived(links, Topic.DEPENDANTS_OF.of(resource), resource)
+    return found[0] if found else set()
 
 
-def blast_radius(journal: Journal, direct: dict[int, set[int]]) -> int:
-    """`direct` has each of the intent's resources, with its dependants."""
-    reached, waiting = set(direct), [each for found in direct.values() for each in found]
+def blast_radius(journal: Journal, resources: tuple[int, ...], direct: list[int]) -> int:
+    """`direct` has those that depend on the resources directly."""
+    reached, waiting = set(resources), direct.copy()
     while waiting and len(reached) < _WIDEST_BLAST:
         if (resource := waiting.pop()) not in reached:
             reached.add(resource)
-            waiting += sorted(dependants(journal, resource))
+            waiting += dependants(journal, resource)
     return len(reached)
 
 
@@ -113,35 +107,47 @@ def tally(journal: Journal, actor: int, action: str, time: int) -> tuple[int, in
     return entry.body.tally if age == 0 else (0, entry.body.tally[0] if age == 1 else 0)
 
 
-def standing(
-    journal: Journal, number: int, name: str, actor: int, intent: int, time: int, count: int, *, with_facts: bool
-) -> Standing:
-    """`count` is the number of its dependants."""
+def version(journal: Journal, resource: int) -> int:
+    """The position of its last change."""
+    change = journal.latest(Topic.CHANGE_OF.of(resource), resource)
+    return change.record.position if change else 0
 
-    def ago(entry: Entry[Any] | None) -> int | None:
-        return (time - entry.record.time) // _SECOND if entry else None
 
-    change = journal.latest(Topic.CHANGE_OF.of(number), number)
-    facts: Entry[Facts] | None = journal.latest(Topic.FACTS_OF.of(number), number) if change else None
-    values = journal.content(facts.record) if facts and with_facts else {}
-    owner = facts.body.owner if facts else 0
+def rival(journal: Journal, resource: int, intent: int, time: int) -> Case | None:
+    """Another intent that has a live contract on the resource, or is still running."""
     # Contracts on one resource never overlap, so only the latest can be live.
-    contract: Entry[Contract] | None = journal.latest(Topic.CONTRACT_ON.of(number), number)
-    rival = None
-    if contract and contract.body.intent != intent:
-        other = Case.at(journal, contract.body.intent)
-        rival = other if other.status(time) in ("allowed", "running") else None
-    resource = Resource(
+    contract: Entry[Contract] | None = journal.latest(Topic.CONTRACT_ON.of(resource), resource)
+    if contract is None or contract.body.intent == intent:
+        return None
+    other = Case.at(journal, contract.body.intent)
+    return other if other.status(time) in ("allowed", "running") else None
+
+
+def resource(
+    journal: Journal, number: int, name: str, actor: int, time: int, reads: set[str], count: int, *, contracted: bool
+) -> Resource | Unreadable:
+    """`count` is the number of its dependants. What only a policy would use is looked up if one `reads` it."""
+    facts: Entry[Facts] | None = journal.latest(Topic.FACTS_OF.of(number), number)
+    values = journal.content(facts.record) if facts and "facts" in reads else {}
+    if isinstance(values, Unreadable):
+        return values
+    owner = facts.body.owner if facts else 0
+    return Resource(
         name,
         facts.body.resource_kind if facts else "",
         facts is not None,
         values if isinstance(values, dict) else {},
         count,
         bool(held(journal, number)),
-        rival is not None,
+        contracted,
         bool(owner) and owner == actor,
-        ago(change),
-        ago(journal.latest(Topic.CHANGE_BY.of(number, owner), number)) if owner else None,
+        _ago(journal, Topic.CHANGE_OF.of(number), number, time) if "changed_ago" in reads else None,
+        _ago(journal, Topic.CHANGE_BY.of(number, owner), number, time)
+        if owner and "owner_changed_ago" in reads
+        else None,
     )
-    unreadable = values if isinstance(values, Unreadable) else None
-    return Standing(resource, change.record.position if change else 0, rival, unreadable)
+
+
+def _ago(journal: Journal, topic: bytes, born: int, time: int) -> int | None:
+    change = journal.latest(topic, born)
+    return (time - change.record.time) // _SECOND if change else None

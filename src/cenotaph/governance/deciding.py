@@ -1,6 +1,7 @@
 """The decision: a function of the log up to a position, the time, and the providers' recorded answers."""
 
-from typing import Any, Literal, NamedTuple
+from functools import lru_cache, partial
+from typing import Any, Literal
 
 import msgspec
 
@@ -12,7 +13,7 @@ from cenotaph.governance.policy import PolicySet
 from cenotaph.governance.questions import Actor, Answer, Question, Resource, Situation
 from cenotaph.log.events import Erased, Unreadable
 from cenotaph.proofs import control
-from cenotaph.proofs.control import Approval, Contract
+from cenotaph.proofs.control import Approval, Contract, Redemption
 from cenotaph.proofs.fold import Topic
 
 Stage = Literal["proposal", "approval", "redemption"]
@@ -47,7 +48,7 @@ class Inputs(msgspec.Struct, frozen=True, omit_defaults=True):
     """For replaying a decision whose context does not count them."""
 
 
-class Matter(NamedTuple):
+class Matter(msgspec.Struct, frozen=True):
     """What is to be decided. Before its intent is recorded, there is no case."""
 
     intent: control.Intent
@@ -60,7 +61,7 @@ class Matter(NamedTuple):
         return cls(case.body, case.actor, case.call(), case)
 
 
-class Ruling(NamedTuple):
+class Ruling(msgspec.Struct, frozen=True):
     answer: Answer
     beaten: tuple[Case, ...] = ()
     """The intents whose contracts give way to this one."""
@@ -69,6 +70,7 @@ class Ruling(NamedTuple):
     """The context in figures, for people who read the decision later."""
 
 
+@lru_cache(maxsize=256)
 def in_words(policies: PolicySet, cause: str, deciding: tuple[str, ...]) -> str:
     reasons = [policies.reason(each) for each in deciding] if cause in ("policy", "tie", "overdue") else []
     return " ".join(reasons if cause == "policy" else [*reasons, WORDS.get(cause, cause).format(*deciding)])
@@ -98,26 +100,35 @@ def decide(journal: Journal, policies: PolicySet, matter: Matter, stage: Stage, 
         return Ruling(boundary(policies, actor, call.arguments))
 
     rules, position = policies.rules(intent.action), case.position if case else 0
-    direct = {number: context.dependants(journal, number) for number in intent.resources}
-    standings = [
-        context.standing(
-            journal, n, called, matter.actor, position, time, len(direct[n]), with_facts="facts" in rules.reads
+    resources: list[Resource] = []
+    rivals: dict[int, Case] = {}
+    direct: list[int] = []
+    held = False
+    for number, called in zip(intent.resources, call.resources, strict=True):
+        direct += (dependants := context.dependants(journal, number))
+        rival = context.rival(journal, number, position, time) if rules.claims or "contracted" in rules.reads else None
+        if rival and rules.claims:
+            rivals[rival.position] = rival
+        resource = context.resource(
+            journal, number, called, matter.actor, time, rules.reads, len(dependants), contracted=rival is not None
         )
-        for n, called in zip(intent.resources, call.resources, strict=True)
-    ]
+        if isinstance(resource, Unreadable):
+            return _deny(absence(resource))
+        resources.append(resource)
+        held |= resource.held
     people = set(intent.subjects) if inputs.ignore_aliases else actors.aliases(journal, intent.subjects)
-    now = _situation(journal, matter, people, time, context.blast_radius(journal, direct))
-    resources = [standing.resource for standing in standings] or [Resource()]
-    rivals = {s.rival.position: s.rival for s in standings if s.rival and policies.claims(intent.action)}
+    now = _situation(journal, matter, people, time, context.blast_radius(journal, intent.resources, direct))
 
-    if gap := next((standing.unreadable for standing in standings if standing.unreadable), None):
-        answer = Answer("deny", absence(gap))
-    elif intent.seen is not None and any(standing.version > intent.seen for standing in standings):
+    if intent.seen is not None and any(context.version(journal, each) > intent.seen for each in intent.resources):
         answer = Answer("deny", "stale")
     else:
-        questions = (Question(intent.action, actor, each, now, call.arguments, inputs.signals) for each in resources)
-        contests = (_arbitrate(actor, intent.seen, rival, stage, time) for rival in rivals.values())
-        answer = _strictest([*map(rules.answer, questions), *contests])
+        answers = [
+            rules.answer(Question(intent.action, actor, each, now, call.arguments, inputs.signals))
+            for each in resources or [Resource()]
+        ]
+        for rival in rivals.values():
+            answers.append(_arbitrate(actor, intent.seen, rival, stage, time))
+        answer = _strictest(answers)
     if answer.verdict == "escalate":
         if case and _approved(case, answer):
             answer = Answer("allow", "approved", answer.policies)
@@ -127,11 +138,11 @@ def decide(journal: Journal, policies: PolicySet, matter: Matter, stage: Stage, 
             answer = Answer("deny", answer.cause, answer.policies)
     seen = {
         "actor": {"kind": actor.kind, "trust": actor.trust},
-        "held": now.held or any(each.held for each in resources),
+        "held": now.held or held,
         "aliases": len(people) - len(intent.subjects),
         "blast_radius": now.blast_radius,
         "recent": now.recent,
-        "dependants": sum(each.dependants for each in resources),
+        "dependants": len(direct),
         "open_contracts": len(rivals),
     }
     return Ruling(answer, tuple(rivals.values()) if answer.verdict == "allow" else (), actor, seen)
@@ -174,7 +185,7 @@ def _situation(journal: Journal, matter: Matter, people: set[int], time: int, bl
         recent = sum(contract.body.tally) - size
     else:
         recent = sum(context.tally(journal, matter.actor, intent.action, time))
-    held = any(context.held(journal, subject) for subject in people)
+    held = any(map(partial(context.held, journal), people))
     return context.situation(intent.purpose, time, held, max(size, blast_radius), recent)
 
 
@@ -199,7 +210,7 @@ def _arbitrate(actor: Actor, seen: int | None, rival: Case, stage: Stage, time: 
     contract = rival.last(Contract)
     if rival.overdue(time):
         return Answer("escalate", "overdue", quorum=1, rivals=(rival.position,))
-    if contract is None or stage == "redemption" or rival.status(time) == "running":
+    if contract is None or stage == "redemption" or rival.last(Redemption):
         return Answer("deny", "busy")
     ours = (actor.kind == "person", actor.trust, seen or 0)
     theirs = (contract.body.person, contract.body.trust, rival.body.seen or 0)

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import datetime
+from functools import lru_cache
 from typing import Any
 from uuid import UUID
 
@@ -20,6 +21,9 @@ from cenotaph.log.log import Log
 from cenotaph.log.view import View
 from cenotaph.proofs.control import Activation, Approval, Contract, Decision, Outcome, Redemption, Revocation
 from cenotaph.proofs.record import Record
+
+# The records of one transaction share their times.
+_moment = lru_cache(maxsize=16)(moment)
 
 
 @dataclass(frozen=True, slots=True)
@@ -78,10 +82,8 @@ def describe(case: Case, time: int) -> Proposal:
     decision, contract, escalation = case.last(Decision), case.last(Contract), case.escalation()
     status, expires = case.status(time), contract.body.expires if contract else escalation and escalation.expires
     timed_out = status == "denied" and decision and decision.body.verdict == "escalate"
-    story = (
-        _chapter(journal, record, f"Proposed {case.body.action}.", content),
-        *(_chapter(journal, step.record, _summary(case, step), journal.content(step.record)) for step in case.steps),
-    )
+    story = [_chapter(journal, record, f"Proposed {case.body.action}.", content)]
+    story += [_chapter(journal, each.record, _summary(case, each), journal.content(each.record)) for each in case.steps]
     return Proposal(
         story[0].id,
         case.position,
@@ -99,30 +101,26 @@ def describe(case: Case, time: int) -> Proposal:
         decision.body.policy_set.hex() if decision else "",
         len(case.approvers()),
         escalation.quorum if escalation else 0,
-        moment(expires) if expires else None,
-        story,
+        _moment(expires) if expires else None,
+        tuple(story),
     )
 
 
 def _chapter(journal: Journal, record: Record, summary: str, details: Any) -> Chapter:
     actor = journal.name(record.shape.actor)
     return Chapter(
-        record.position, UUID(bytes=record.id), moment(record.time), record.type[1:], actor, summary, details
+        record.position, UUID(bytes=record.id), _moment(record.time), record.type[1:], actor, summary, details
     )
 
 
 def _summary(case: Case, step: Entry[Any]) -> str:
     match body := step.body:
         case Decision():
-            asked = "an approver" if body.quorum == 1 else f"{body.quorum} approvers"
-            verdict = {"allow": "Allowed", "deny": "Denied", "escalate": f"Put to {asked}"}[body.verdict]
-            again = {"proposal": "", "approval": " after the wait", "redemption": " at redemption"}[body.stage]
-            rivals = "".join(f" Approving it ends the intent at position {each}." for each in body.rivals)
-            return f"{verdict}{again}. {why(case, step)}{rivals}"
+            return _verdict(body.verdict, body.stage, body.quorum, why(case, step), body.rivals)
         case Approval():
             return "Granted." if body.granted else "Refused."
         case Contract():
-            return f"Contract issued, good until {moment(body.expires).isoformat(' ')[:19]} UTC."
+            return _issued(body.expires)
         case Redemption():
             return "Contract redeemed."
         case Revocation():
@@ -130,6 +128,19 @@ def _summary(case: Case, step: Entry[Any]) -> str:
         case Outcome():
             return "Succeeded." if body.succeeded else f"Failed with {body.error}."
     return step.record.type
+
+
+@lru_cache(maxsize=256)
+def _verdict(verdict: Verdict, stage: deciding.Stage, quorum: int, reason: str, rivals: tuple[int, ...]) -> str:
+    asked = "an approver" if quorum == 1 else f"{quorum} approvers"
+    said = {"allow": "Allowed", "deny": "Denied", "escalate": f"Put to {asked}"}[verdict]
+    again = {"proposal": "", "approval": " after the wait", "redemption": " at redemption"}[stage]
+    return f"{said}{again}. {reason}" + "".join(f" Approving it ends the intent at position {at}." for at in rivals)
+
+
+@lru_cache(maxsize=16)
+def _issued(expires: int) -> str:
+    return f"Contract issued, good until {moment(expires).isoformat(' ')[:19]} UTC."
 
 
 @dataclass(frozen=True, slots=True)

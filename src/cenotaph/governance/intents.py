@@ -1,16 +1,16 @@
 """An intent, and how far it has got."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from functools import cached_property
 from itertools import takewhile
-from typing import Any, Literal, NamedTuple, TypeVar
+from typing import Any, Literal, NamedTuple, TypeGuard, TypeVar
 from uuid import UUID
 
 from cenotaph.errors import CorruptError, InputError, NotFoundError
 from cenotaph.governance.declarations import OWN
 from cenotaph.governance.journal import Entry, Journal
-from cenotaph.governance.questions import resource_name
+from cenotaph.governance.questions import folded
 from cenotaph.log import drafts, names, payload
 from cenotaph.log.events import DEFAULT_PURPOSE, Unreadable
 from cenotaph.proofs import control
@@ -68,7 +68,7 @@ class Call(NamedTuple):
 
     def guarded(self) -> list[str]:
         """The resources as the directory and the policies know them. The contract is bound to the exact spelling."""
-        return [resource_name(name) for name in self.resources]
+        return list(map(folded, self.resources))
 
 
 class Request(NamedTuple):
@@ -123,19 +123,21 @@ def reason_text(reason: object) -> str:
 class Case:
     """A recorded intent, with the records that followed from it."""
 
-    def __init__(self, journal: Journal, intent: Entry[control.Intent]) -> None:
-        self.journal, self.record, self.body = journal, intent.record, intent.body
-        self.position, self.actor = intent.record.position, intent.record.shape.actor
-        self.keys = intent.record.shape.parts[0] if intent.record.shape.parts else ()
-        self.refresh()
+    def __init__(self, journal: Journal, intent: Entry[control.Intent], steps: Iterable[Entry[Any]] = ()) -> None:
+        self.journal, (self.record, self.body), shape = journal, intent, intent.record.shape
+        self.position, self.actor, self.keys = self.record.position, shape.actor, shape.parts[0] if shape.parts else ()
+        self.steps: list[Entry[Any]] = []
+        self._latest: dict[type[Body], Entry[Any]] = {}
+        for step in steps:
+            self.add(step)
 
-    def refresh(self) -> None:
-        """Later work in the same transaction may have added steps."""
-        self.steps = self.journal.all(Topic.STEP_OF.of(self.position), self.position)
+    def add(self, step: Entry[Any]) -> None:
+        self.steps.append(step)
+        self._latest[type(step.body)] = step
 
     @classmethod
     def at(cls, journal: Journal, position: int) -> "Case":
-        return cls(journal, journal.get(position, control.Intent))
+        return cls(journal, journal.get(position, control.Intent), journal.all(Topic.STEP_OF.of(position), position))
 
     @classmethod
     def find(cls, journal: Journal, intent: UUID | str) -> "Case":
@@ -160,10 +162,7 @@ class Case:
         return [step for step in self.steps if isinstance(step.body, kind)]
 
     def last(self, kind: type[B]) -> Entry[B] | None:
-        for step in reversed(self.steps):
-            if isinstance(step.body, kind):
-                return Entry(step.record, step.body)
-        return None
+        return self._latest.get(kind)
 
     @cached_property
     def content(self) -> dict[str, Any] | Unreadable:
@@ -196,15 +195,20 @@ class Case:
 
     def approvers(self) -> tuple[int, ...]:
         """An approval answers one escalation. If the intent is put to people again, it no longer counts."""
+        if Approval not in self._latest:
+            return ()
         since = takewhile(lambda step: not _escalates(step.body), reversed(self.steps))
         found = {record.shape.actor for record, body in since if isinstance(body, Approval) and body.granted}
         return tuple(sorted(found - {self.actor}))
 
     def escalation(self) -> Decision | None:
-        return next((step.body for step in reversed(self.steps) if _escalates(step.body)), None)
+        for _, body in reversed(self.steps):
+            if _escalates(body):
+                return body
+        return None
 
     def status(self, time: int) -> Status:
-        latest = {type(step.body): step for step in self.steps}
+        latest = self._latest
         decision, contract = latest.get(Decision), latest.get(Contract)
         if Outcome in latest:
             return "succeeded" if latest[Outcome].body.succeeded else "failed"
@@ -226,5 +230,5 @@ class Case:
         return contract is not None and time >= contract.body.expires and self.status(time) == "running"
 
 
-def _escalates(body: Body) -> bool:
+def _escalates(body: Body) -> TypeGuard[Decision]:
     return isinstance(body, Decision) and body.verdict == "escalate"

@@ -1,20 +1,21 @@
 """The control records that governance reads, as of one position, and the ones that it adds."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from itertools import chain, islice
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from cenotaph.errors import CorruptError
 from cenotaph.governance.marks import Marks
 from cenotaph.log import names, payload, reader
-from cenotaph.log.batch import Batch
+from cenotaph.log.batch import Batch, Holder, Holding
 from cenotaph.log.events import Unreadable
 from cenotaph.log.state import Marked
 from cenotaph.log.view import View
 from cenotaph.proofs.control import Body
-from cenotaph.proofs.record import Record
+from cenotaph.proofs.record import SIGNED_CONTROL, Record
 
 B = TypeVar("B", bound=Body)
+T = TypeVar("T")
 
 _CHUNK = 64
 
@@ -32,10 +33,15 @@ class Journal:
 
     def __init__(self, view: View, at: int, marks: Marks | None = None) -> None:
         self.view, self.at, self.marks = view, at, marks or Marks.of(view, at)
+        self.memo: dict[Any, Any] = {}
+        """For what is worked out from signed records alone. It is emptied when one is added."""
         self._new: dict[int, Marked] = {}
+        self._topics: dict[bytes, list[int]] = {}
+        """The records and marks after `at`, which only a `Drafting` has."""
 
     def _positions(self, topic: bytes, born: int) -> Iterator[int]:
-        return self.marks.backwards(topic, self.at, born)
+        earlier = self.marks.backwards(topic, self.at, born)
+        return chain(reversed(self._topics[topic]), earlier) if topic in self._topics else earlier
 
     def _marked(self, position: int) -> Marked:
         state = self.view.state
@@ -46,14 +52,24 @@ class Journal:
             self.view.state.load(unknown)
 
     def _entry(self, position: int, topic: bytes) -> Entry[Any]:
-        record, body, topics = self._marked(position)
-        if topic not in topics:
+        marked = self._marked(position)
+        if topic not in marked.topics:
             raise CorruptError("the state tables disagree with the log", position)
-        return Entry(record, body)
+        return Entry(marked.record, marked.body)
 
     def latest(self, topic: bytes, born: int = 0) -> Entry[Any] | None:
-        position = next(self._positions(topic, born), None)
-        return None if position is None else self._entry(position, topic)
+        position = self._topics[topic][-1] if topic in self._topics else self.marks.last(topic, self.at, born)
+        return self._entry(position, topic) if position else None
+
+    def derived(self, work: Callable[["Journal", int], T], topic: bytes, about: int) -> T | None:
+        """What `work` makes of the records on a topic, once for each change to them. None: there are none."""
+        if (latest := self.latest(topic, about)) is None:
+            return None
+        memo, key = self.view.memo, (work, about, latest.record.id)
+        if key not in memo:
+            memo[key] = work(self, about)
+        found: T = memo[key]
+        return found
 
     def backwards(self, topic: bytes, born: int = 0) -> Iterator[Entry[Any]]:
         positions = self._positions(topic, born)
@@ -63,13 +79,15 @@ class Journal:
                 yield self._entry(position, topic)
 
     def all(self, topic: bytes, born: int = 0) -> list[Entry[Any]]:
-        return list(self.backwards(topic, born))[::-1]
+        positions = list(self._positions(topic, born))
+        self._load(positions)
+        return [self._entry(position, topic) for position in reversed(positions)]
 
     def get(self, position: int, kind: type[B]) -> Entry[B]:
-        record, body, _ = self._marked(position)
-        if not isinstance(body, kind):
+        marked = self._marked(position)
+        if not isinstance(marked.body, kind):
             raise CorruptError(f"a {kind.kind} record was expected", position)
-        return Entry(record, body)
+        return Entry(marked.record, marked.body)
 
     def get_all(self, positions: list[int], kind: type[B]) -> list[Entry[B]]:
         self._load(positions)
@@ -101,8 +119,8 @@ class Drafting(Journal):
     def __init__(self, batch: Batch) -> None:
         super().__init__(batch.view, batch.chain.position)
         self.batch, self.time = batch, batch.chain.time
-        self._contents: dict[int, bytes] = {}
-        self._topics: dict[bytes, list[int]] = {}
+        self._contents: dict[int, Any] = {}
+        self._holdings: dict[Holder, Holding] = {}
         self._names: dict[int, str] = {}
         self._actors: dict[str | None, int] = {None: 0}
         self._resources: dict[str, int] = {}
@@ -112,13 +130,8 @@ class Drafting(Journal):
         written = self.batch.chain
         self.marks.extend(self.at, written.position, written.writes.marks, self._new.values())
 
-    def _positions(self, topic: bytes, born: int) -> Iterator[int]:
-        earlier = self.marks.backwards(topic, self.at, born) if born <= self.at else iter(())
-        return chain(reversed(self._topics[topic]), earlier) if topic in self._topics else earlier
-
     def content(self, record: Record) -> Any:
-        own = self._contents.get(record.position)
-        return payload.decode(own)[0] if own else super().content(record)
+        return self._contents[record.position] if record.position in self._contents else super().content(record)
 
     def name(self, actor: int) -> str | Unreadable | None:
         return self._names.get(actor) or super().name(actor)
@@ -130,13 +143,20 @@ class Drafting(Journal):
             self._names[number] = spelt
         return self._actors[name]
 
+    def enrol(self, holders: Iterable[Holder]) -> None:
+        """Find or make many keys at once."""
+        for holder, holding in self.batch.enrol(holders).items():
+            self._holdings[holder], self._names[holding.subject] = holding, holder[0]
+
     def seal_for(self, subjects: tuple[str, ...], purpose: str) -> tuple[tuple[bytes, ...], tuple[int, ...]]:
         """The keys for a part about these people, and their numbers."""
-        found = self.batch.enrol([(name, purpose) for name in subjects])
-        self._names |= {holding.subject: name for (name, _), holding in found.items()}
-        holdings = found.values()
-        keys = tuple(sorted(holding.key for holding in holdings)) or (self.batch.tenant_key(),)
-        return keys, tuple(sorted(holding.subject for holding in holdings))
+        if not subjects:
+            return (self.batch.tenant_key(),), ()
+        holders = {(name, purpose): None for name in subjects}
+        if not holders.keys() <= self._holdings.keys():
+            self.enrol(holders)
+        numbers, keys = zip(*map(self._holdings.__getitem__, holders), strict=True)
+        return tuple(sorted(keys)), tuple(sorted(numbers))
 
     def look_up(self, resources: Collection[str]) -> None:
         """Find many resources in the directory at once."""
@@ -145,22 +165,26 @@ class Drafting(Journal):
             self._resources |= {name: known[name].position if name in known else 0 for name in wanted}
 
     def resources(self, wanted: Collection[str], keys: tuple[bytes, ...]) -> tuple[int, ...]:
-        self.look_up(wanted)
-        for name in wanted:
-            self._resources[name] = self._resources[name] or self.batch.introduce("resource", name, keys).position
-        return tuple(self._resources[name] for name in wanted)
+        known = self._resources
+        if not all(map(known.get, wanted)):
+            self.look_up(wanted)
+            for name in wanted:
+                known[name] = known[name] or self.batch.introduce("resource", name, keys).position
+        return tuple(map(known.__getitem__, wanted))
 
     def add(
         self, body: B, *, actor: int = 0, cause: Record | None = None, keys: tuple[bytes, ...] = (), content: Any = None
     ) -> Entry[B]:
         batch, text, marks = self.batch, None, self.batch.chain.writes.marks
         if keys:
-            raw = self._contents[batch.chain.position + 1] = payload.encode([content])
-            text = batch.text(body.kind, keys, names.from_bytes(raw))
+            text = batch.text(body.kind, keys, names.from_bytes(payload.encode([content])))
         start = len(marks)
         record = batch.chain.control(body, actor=actor, causation=cause.id if cause else None, text=text)
-        topics = {topic for topic, _ in marks[start:]}
-        self._new[record.position] = Marked(record, body, topics)
-        for topic in topics:
-            self._topics.setdefault(topic, []).append(record.position)
+        position, topics = record.position, set()
+        for topic, _ in marks[start:]:
+            topics.add(topic)
+            self._topics.setdefault(topic, []).append(position)
+        self._new[position], self._contents[position] = Marked(record, body, topics), content if keys else None
+        if record.stream == SIGNED_CONTROL:
+            self.memo.clear()
         return Entry(record, body)

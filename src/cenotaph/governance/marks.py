@@ -54,6 +54,13 @@ class Marks:
                 self.until = last
             self.written |= {each.record.position: each for each in own if len(each.record.parts) < _LARGEST_KEPT_PART}
 
+    def last(self, topic: bytes, at: int, born: int) -> int:
+        """The first that `backwards` would give, or 0."""
+        recent = self._recent.get(topic)
+        if recent is None and born >= self.since:
+            return 0
+        return recent[-1] if recent and recent[-1] <= at else next(self.backwards(topic, at, born), 0)
+
     def backwards(self, topic: bytes, at: int, born: int) -> Iterator[int]:
         """The positions up to `at`, newest first. Nothing can be about a record before it is `born`."""
         if recent := self._recent.get(topic):

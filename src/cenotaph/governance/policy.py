@@ -11,7 +11,7 @@ import msgspec
 
 from cenotaph import files
 from cenotaph.errors import ForbiddenError, InputError
-from cenotaph.governance.declarations import APPEND, OWN, SERVICE, Declarations
+from cenotaph.governance.declarations import APPEND, SERVICE, Declarations
 from cenotaph.governance.questions import Answer, Question, resource_name
 from cenotaph.governance.rules import Policy, Rules, named, words
 from cenotaph.log import names
@@ -97,10 +97,6 @@ class PolicySet:
 
         return list(unified_diff(lines(old), lines(self), "in force", "proposed", lineterm=""))
 
-    def claims(self, action: str) -> bool:
-        """Whether the action needs its resources to itself."""
-        return not action.startswith(OWN) and "read" not in (self.declarations.action(action)[1].groups or ())
-
     def require_service(self) -> None:
         if not self.serves:
             raise ForbiddenError(
@@ -109,7 +105,7 @@ class PolicySet:
             )
 
     def rules(self, action: str) -> Rules:
-        name, _ = self.declarations.action(action)
+        name = action if action in self._rules else self.declarations.action(action)[0]
         if name not in self._rules:
             self._rules[name] = Rules(self._policies, self.declarations, name)
         return self._rules[name]

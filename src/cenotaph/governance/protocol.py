@@ -45,6 +45,7 @@ class Protocol:
         self.time = journal.time
         self.escalated: list[Case] = []
         """The cases that this transaction puts before approvers."""
+        self._beaten: dict[int, Case] = {}
         if journal.latest(Topic.POLICIES.of()) is None:
             self.activate(first_policies(), None)
         self.policies = context.active_policies(journal)
@@ -62,16 +63,14 @@ class Protocol:
     def _step(self, case: Case, body: Body, actor: int, content: Any = None) -> None:
         cause = case.steps[-1].record if case.steps else case.record
         keys = () if content is None else case.keys
-        case.steps.append(self.journal.add(body, actor=actor, cause=cause, keys=keys, content=content))
+        case.add(self.journal.add(body, actor=actor, cause=cause, keys=keys, content=content))
 
     def propose_all(self, asked: Sequence[tuple[Request, Inputs]]) -> list[Case]:
         requests = [request for request, _ in asked]
-        self.journal.batch.enrol({(name, each.purpose): 0 for each in requests for name in each.subjects})
+        self.journal.enrol({(name, each.purpose): 0 for each in requests for name in each.subjects})
         self.journal.look_up([name for each in requests for name in each.call.guarded()])
         cases = [self.propose(*each) for each in asked]
-        for case in cases[:-1]:
-            case.refresh()
-        return cases
+        return [self._beaten.get(case.position, case) for case in cases]
 
     def propose(self, request: Request, inputs: Inputs) -> Case:
         """Record and decide an intent. One that is already before approvers, or approved, is taken up instead."""
@@ -130,13 +129,14 @@ class Protocol:
             return
         for beaten in ruling.beaten:
             self._step(beaten, Revocation(beaten.position, superseded_by=case.position), case.actor)
+            self._beaten[beaten.position] = beaten
         current, previous = context.tally(self.journal, case.actor, intent.action, self.time)
         contract = Contract(
             case.position,
             intent.action,
             self.time + self.policies.contract_seconds * _SECOND,
             (current + max(1, len(intent.resources)), previous),
-            intent.resources if self.policies.claims(intent.action) else (),
+            intent.resources if self.policies.rules(intent.action).claims else (),
             ruling.actor.kind == "person",
             ruling.actor.trust,
         )

@@ -4,11 +4,12 @@ import json
 import re
 from collections.abc import Iterator
 from hashlib import sha256
+from operator import attrgetter
 from typing import TYPE_CHECKING, Any
 
 import msgspec
 
-from cenotaph.governance.declarations import OWN, SERVICE, Declarations, conform, text
+from cenotaph.governance.declarations import OWN, SERVICE, Declarations, conform
 from cenotaph.governance.questions import Actor, Answer, Question, Resource, Situation, folded
 
 if TYPE_CHECKING:
@@ -18,6 +19,7 @@ Policy = dict[str, Any]
 """In Cedar's JSON form."""
 
 _REMEMBERED_ANSWERS = 10_000
+_encode = msgspec.json.Encoder().encode
 
 
 def named(tree: Any, kind: str) -> Iterator[str]:
@@ -51,6 +53,8 @@ class Rules:
             or not {name, *groups}.isdisjoint(named(policy["action"], "Action"))
         }
         self._action, self._tool = _uid("Action", name), not name.startswith(OWN)
+        self.claims = self._tool and "read" not in groups
+        """Whether the action needs its resources to itself."""
         self._hierarchy = [
             {
                 "uid": _uid("Action", each),
@@ -60,11 +64,14 @@ class Rules:
             for each in (name, *groups)
         ]
         self.reads = words(list(own.values()))
-        self._ids = {kind: set(named(own, kind)) for kind in ("Actor", "Resource")}
+        self._actors, self._resources = (set(named(own, kind)) for kind in ("Actor", "Resource"))
         self._fields = {
-            kind: [field for field in kind.__struct_fields__ if field in self.reads and field != "name"]
-            for kind in (Actor, Resource, Situation)
+            part: [field for field in kind.__struct_fields__ if field in self.reads - {"name", "facts"}]
+            for part, kind in (("actor", Actor), ("resource", Resource), ("now", Situation))
         }
+        self._figures = attrgetter(
+            "action", *(f"{part}.{each}" for part in self._fields for each in self._fields[part])
+        )
         self._quorums = {
             key: int(policy["annotations"]["escalate"])
             for key, policy in own.items()
@@ -76,44 +83,53 @@ class Rules:
 
     def answer(self, question: Question) -> Answer:
         try:
-            seen = self._seen(question)
+            given = self._given(question)
         except ValueError as error:
             return Answer("deny", "bad_value", (str(error),))
+        # A policy can only compare an id with one that it spells out, so all others are alike to it.
+        actor = question.actor.name if question.actor.name in self._actors else ""
+        resource = name if self._resources and (name := folded(question.resource.name)) in self._resources else ""
         # A digest, so that no argument or fact stays in memory after its subject is gone.
-        key = sha256(msgspec.json.encode(seen)).digest()
+        key = sha256(_encode((actor, resource, self._figures(question), given))).digest()
         if (answer := self._answers.get(key)) is None:
             if len(self._answers) >= _REMEMBERED_ANSWERS:
                 self._answers = {}
-            answer = self._answers[key] = self._evaluate(*seen)
+            answer = self._answers[key] = self._evaluate(question, actor, resource, given)
         return answer
 
-    def _seen(self, question: Question) -> tuple[dict[str, Any], dict[str, Any], dict[str, Any]]:
-        """The principal, the resource and the context. Raises: ValueError: A value does not fit its declaration."""
-        context = {"now": self._read(question.now), "args": conform(question.args, self._declared.args, exact=True)}
-        if self._tool:
-            context["signals"] = conform(question.signals, self._declarations.signals)
-        if "action" in self.reads:
-            context["now"]["action"] = question.action
-        resource = self._entity("Resource", folded(question.resource.name), question.resource)
+    def _given(self, question: Question) -> dict[str, Any]:
+        """The arguments, signals and facts that are read. Raises: ValueError: One does not fit its declaration."""
+        args = conform(question.args, self._declared.args, exact=True)
+        signals = conform(question.signals, self._declarations.signals) if self._tool else {}
+        given = {"args": args} if "args" in self.reads else {}
+        if self._tool and "signals" in self.reads:
+            given["signals"] = signals
         if "facts" in self.reads:
-            resource["attrs"]["facts"] = conform(question.resource.facts, self._declarations.facts, optional=True)
-        actor = self._entity("Actor", question.actor.name, question.actor)
-        return actor, resource, {name: value for name, value in context.items() if name in self.reads}
+            given["facts"] = conform(question.resource.facts, self._declarations.facts, optional=True)
+        return given
 
-    def _read(self, values: Actor | Resource | Situation) -> dict[str, Any]:
-        return {name: value for name in self._fields[type(values)] if (value := getattr(values, name)) is not None}
+    def _read(self, question: Question, part: str) -> dict[str, Any]:
+        values = getattr(question, part)
+        return {name: value for name in self._fields[part] if (value := getattr(values, name)) is not None}
 
-    def _entity(self, kind: str, name: str, values: Actor | Resource) -> dict[str, Any]:
-        # A policy can only compare an id with one that it spells out, so all others are alike to it.
-        uid = _uid(kind, text(name) if name in self._ids[kind] else "")
-        return {"uid": uid, "attrs": self._read(values), "parents": []}
-
-    def _evaluate(self, actor: dict[str, Any], resource: dict[str, Any], context: dict[str, Any]) -> Answer:
+    def _evaluate(self, question: Question, actor_id: str, resource_id: str, context: dict[str, Any]) -> Answer:
         import cedarpy
 
-        request = {"principal": actor["uid"], "action": self._action, "resource": resource["uid"], "context": context}
+        facts = {"facts": context.pop("facts")} if "facts" in context else {}
+        if "now" in self.reads:
+            context["now"] = self._read(question, "now") | (
+                {"action": question.action} if "action" in self.reads else {}
+            )
+        actor = {"uid": _uid("Actor", actor_id), "attrs": self._read(question, "actor"), "parents": []}
+        resource = {
+            "uid": _uid("Resource", resource_id),
+            "attrs": self._read(question, "resource") | facts,
+            "parents": [],
+        }
+        request: dict[str, Any] = {"principal": actor["uid"], "action": self._action, "resource": resource["uid"]}
+        request["context"] = _encode(context).decode()
         try:
-            entities = cedarpy.Entities.from_json_str(msgspec.json.encode([actor, resource, *self._hierarchy]).decode())
+            entities = cedarpy.Entities.from_json_str(_encode([actor, resource, *self._hierarchy]).decode())
         except ValueError:
             return Answer("deny", "policy_error")
         first = _ask(request, self._plain, entities)
