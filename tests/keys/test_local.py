@@ -109,6 +109,22 @@ def test_a_batch_is_flushed_once(keys, monkeypatch):
     assert len(flushed) == 2
 
 
+def test_keys_made_ahead_need_no_flush_and_are_not_given_out_once_a_restore_has_taken_them(keys, backup, monkeypatch):
+    keys.backup(backup)
+    made = keys.create("north", Scope.SUBJECT, 160) | keys.create("north", Scope.SUBJECT, 1)
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "fsync", None)
+        made |= keys.create("north", Scope.SUBJECT, 3)
+    assert len(made) == 164
+    assert keys.fetch("north", made) == made
+
+    keys.restore(backup)
+    later = keys.create("north", Scope.SUBJECT, 2)
+
+    assert len(later) == 2
+    assert keys.fetch("north", later) == later
+
+
 @pytest.mark.parametrize("destroyed", [False, True])
 def test_damage_to_any_byte_of_a_slot_is_corruption(keys, folder, destroyed):
     made = keys.create("north", Scope.SUBJECT, 1)

@@ -21,9 +21,15 @@ class Secrets:
         self._lock = threading.Lock()
 
     def get(self, ids: Collection[bytes]) -> dict[bytes, bytes | Absent]:
+        found: dict[bytes, bytes | Absent] = {}
+        wanted = []
         with self._lock:
-            found: dict[bytes, bytes | Absent] = {key: hit for key in ids if (hit := self._cache.get(key))}
-        if wanted := [key for key in ids if key not in found]:
+            for key in ids:
+                try:
+                    found[key] = self._cache[key]
+                except KeyError:
+                    wanted.append(key)
+        if wanted:
             fetched = self._store.fetch(self._tenant, wanted)
             self._keep({key: secret for key, secret in fetched.items() if isinstance(secret, bytes)})
             found |= fetched

@@ -1,17 +1,20 @@
 """Keys in a private folder, in fixed slots that are overwritten in place when a key is destroyed."""
 
 import errno
+import os
 import threading
+from collections import Counter
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
+from io import FileIO
 from pathlib import Path
-from typing import NamedTuple
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from cenotaph import files
 from cenotaph.errors import (
     AccessDeniedError,
+    CenotaphError,
     ConflictError,
     CorruptError,
     InputError,
@@ -36,17 +39,7 @@ from cenotaph.keys.local_slots import Slots
 from cenotaph.proofs.keyid import Scope
 
 _SIGNER_KINDS: dict[Role, Kind] = {"authority": Kind.AUTHORITY, "checkpoint": Kind.CHECKPOINT}
-
-
-class _Opened(NamedTuple):
-    """The master, its unlocked key and the slot file, under the folder's lock."""
-
-    master: Master
-    key: bytes
-    descriptor: int
-
-    def slots(self) -> Slots:
-        return Slots(self.descriptor, Keyring(self.master, self.key))
+_MOST_IN_STOCK = 256
 
 
 class LocalKeys(KeyStore):
@@ -57,7 +50,7 @@ class LocalKeys(KeyStore):
     """
 
     def __init__(self, folder: Path, passphrase: Callable[[], str | None] = lambda: None) -> None:
-        self._folder, self._master_file, self._slots_file = folder, folder / MASTER_FILE, folder / SLOTS_FILE
+        self._folder, self._master_file, self._slots_file = folder, str(folder / MASTER_FILE), str(folder / SLOTS_FILE)
         # The master file as it was last read, and decoded.
         self._known: tuple[bytes, Master] | None = None
         self._passphrase = passphrase
@@ -65,6 +58,9 @@ class LocalKeys(KeyStore):
         self._unlocking = threading.RLock()
         # The master key as it is stored, and unlocked.
         self._unlocked: tuple[bytes, bytes] | None = None
+        # By process, tenant and scope, under the folder's lock: keys given out, and the ids of those made ahead.
+        self._given: Counter[tuple[int, str, Scope]] = Counter()
+        self._stock: dict[tuple[int, str, Scope], list[bytes]] = {}
 
     @classmethod
     def initialise(cls, folder: Path, passphrase: str | None = None) -> "LocalKeys":
@@ -85,8 +81,22 @@ class LocalKeys(KeyStore):
         return keys
 
     def create(self, tenant: str, scope: Scope, count: int) -> dict[bytes, bytes]:
+        """A process that makes many keys makes some ahead, so that most calls wait for no disk."""
+        which = os.getpid(), tenant, scope
+        made: dict[bytes, bytes] = {}
         with self._slots(write=True) as slots:
-            return slots.add(tenant, scope, Kind.SECRET, count)
+            stock = self._stock.setdefault(which, [])
+            while stock and len(made) < count:
+                # A restore may have taken it, so it is read again.
+                if isinstance(secret := slots.get(Label.of(Kind.SECRET, key := stock.pop(), tenant)), bytes):
+                    made[key] = secret
+            if short := count - len(made):
+                ahead = min(self._given[which] // 16, _MOST_IN_STOCK)
+                new = slots.add(tenant, scope, Kind.SECRET, short + ahead)
+                stock += (new.popitem()[0] for _ in range(ahead))
+                made |= new
+            self._given[which] += count
+        return made
 
     def fetch(self, tenant: str, ids: Collection[bytes]) -> dict[bytes, bytes | Absent]:
         require_key_ids(ids)
@@ -101,6 +111,7 @@ class LocalKeys(KeyStore):
             held = list(filter(slots.holds, (Label.of(Kind.SECRET, key, tenant) for key in ids)))
             for label in held:
                 slots.overwrite(label)
+            slots.flush()
             local_backup.remove_drafts(self._folder)
             if any(slots.get(label) is not Absent.DESTROYED for label in held):
                 raise KeyServiceUnavailableError("an overwritten key can still be read; check the disk and retry")
@@ -167,14 +178,15 @@ class LocalKeys(KeyStore):
                     raise
                 # An interrupted run may have put the new passphrase in force already.
                 self._unlock(lambda: passphrase)
-            with self._opened(write=True) as old:
-                old.slots().check()
-                if old.master.previous is not None:
-                    self._finish_rotation(old)
-                master, key = old.master.successor(old.key, passphrase)
+            with self._slots(write=True) as slots:
+                slots.check()
+                if slots.keyring.master.previous is not None:
+                    self._finish_rotation(slots)
+                master, key = slots.keyring.successor(passphrase)
                 self._unlocked = master.key, key
                 files.write(self._folder / MASTER_FILE, master.encode())
-                self._finish_rotation(_Opened(master, key, old.descriptor))
+                slots.keyring = Keyring(master, key)
+                self._finish_rotation(slots)
 
     def unlock(self) -> None:
         with self._slots():
@@ -190,19 +202,18 @@ class LocalKeys(KeyStore):
             return None
 
     def _master(self) -> Master:
-        with self._master_file.open("rb", 0) as file:
+        with FileIO(self._master_file) as file:
             content = file.readall()
         if (known := self._known) is None or known[0] != content:
             known = self._known = content, Master.decode(content)
         return known[1]
 
-    def _finish_rotation(self, opened: _Opened) -> None:
-        slots = opened.slots()
+    def _finish_rotation(self, slots: Slots) -> None:
         slots.rewrap()
         # The old key may go only when no slot on the disk needs it.
         slots.flush()
         local_backup.remove_drafts(self._folder)
-        files.write(self._folder / MASTER_FILE, opened.master.settled().encode())
+        files.write(self._folder / MASTER_FILE, slots.keyring.master.settled().encode())
 
     def _key_of(self, master: Master) -> bytes | None:
         unlocked = self._unlocked
@@ -217,7 +228,7 @@ class LocalKeys(KeyStore):
                 self._unlocked = master.key, master.unlock(passphrase)
 
     @contextmanager
-    def _opened(self, *, write: bool) -> Iterator[_Opened]:
+    def _slots(self, *, write: bool = False) -> Iterator[Slots]:
         while True:
             # The files are opened anew each time, since another process may have restored or rotated them.
             with self._locked() as master:
@@ -225,43 +236,34 @@ class LocalKeys(KeyStore):
                     if write and master.previous is not None:
                         # A killed rotation may not have flushed the key that this write will depend on.
                         files.sync(self._folder)
-                    with self._slots_file.open("r+b" if write else "rb", 0) as file:
-                        yield _Opened(master, key, file.fileno())
+                    with FileIO(self._slots_file, "r+" if write else "r") as file:
+                        yield Slots(file.fileno(), Keyring(master, key))
                     return
             self._unlock(self._passphrase)
 
     @contextmanager
-    def _slots(self, *, write: bool = False) -> Iterator[Slots]:
-        with self._opened(write=write) as opened:
-            slots = opened.slots()
-            yield slots
-            if write:
-                slots.flush()
-
-    @contextmanager
     def _locked(self) -> Iterator[Master]:
-        with self._explaining(), files.locked(self._folder):
-            yield self._master()
+        try:
+            with files.locked(self._folder):
+                yield self._master()
+        except OSError as error:
+            raise self._explained(error) from error
 
     @contextmanager
     def _making_folder(self) -> Iterator[None]:
-        with self._explaining():
+        try:
             self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             files.sync(self._folder.parent)
             with files.locked(self._folder):
                 yield
                 self._folder.chmod(0o700)
-
-    @contextmanager
-    def _explaining(self) -> Iterator[None]:
-        try:
-            yield
-        except (FileNotFoundError, NotADirectoryError) as error:
-            raise KeyMissingError(
-                f"{error.filename} is missing; put the key folder back, or restore it from a backup"
-            ) from error
         except OSError as error:
-            cause = f"cannot use the key folder {self._folder}: {error.strerror}"
-            if error.errno in (errno.EACCES, errno.EPERM, errno.EROFS):
-                raise AccessDeniedError(f"{cause}; run as its owner, on a writable disk") from error
-            raise KeyServiceUnavailableError(f"{cause}; check the disk and retry") from error
+            raise self._explained(error) from error
+
+    def _explained(self, error: OSError) -> CenotaphError:
+        if isinstance(error, FileNotFoundError | NotADirectoryError):
+            return KeyMissingError(f"{error.filename} is missing; put the key folder back, or restore it from a backup")
+        cause = f"cannot use the key folder {self._folder}: {error.strerror}"
+        if error.errno in (errno.EACCES, errno.EPERM, errno.EROFS):
+            return AccessDeniedError(f"{cause}; run as its owner, on a writable disk")
+        return KeyServiceUnavailableError(f"{cause}; check the disk and retry")

@@ -113,13 +113,6 @@ class Master(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     def generate(cls, passphrase: str | None) -> "Master":
         return cls(FORMAT, os.urandom(16), 0, *_protect(os.urandom(SECRET_SIZE), passphrase), None)
 
-    def successor(self, key: bytes, passphrase: str | None) -> tuple["Master", bytes]:
-        """Given this master's unlocked key, return the next master and its unlocked key."""
-        fresh = os.urandom(SECRET_SIZE)
-        # The old key goes under the new and never the reverse, so a leaked old key reveals nothing more.
-        previous = _wrap(AESGCM(fresh), key, _PREVIOUS_CONTEXT)
-        return Master(FORMAT, self.id, self.generation + 1, *_protect(fresh, passphrase), previous), fresh
-
     def settled(self) -> "Master":
         return msgspec.structs.replace(self, previous=None)
 
@@ -154,6 +147,7 @@ class Keyring:
     """An unlocked master. It seals slots under its key, and opens those of the previous key too."""
 
     def __init__(self, master: Master, key: bytes) -> None:
+        self.master, self._key = master, key
         self._generation = master.generation % _GENERATIONS
         self._ciphers = {self._generation: AESGCM(key)}
         if master.previous is not None:
@@ -161,6 +155,13 @@ class Keyring:
             if previous is None:
                 raise CorruptError(_MASTER_DAMAGED)
             self._ciphers[(master.generation - 1) % _GENERATIONS] = AESGCM(previous)
+
+    def successor(self, passphrase: str | None) -> tuple[Master, bytes]:
+        """The next master, and its unlocked key."""
+        fresh = os.urandom(SECRET_SIZE)
+        # The old key goes under the new and never the reverse, so a leaked old key reveals nothing more.
+        previous = _wrap(AESGCM(fresh), self._key, _PREVIOUS_CONTEXT)
+        return Master(FORMAT, self.master.id, self.master.generation + 1, *_protect(fresh, passphrase), previous), fresh
 
     def seal(self, label: Label, secret: bytes | None) -> bytes:
         """Return a live slot, or without a secret a destroyed one, which is authenticated just the same."""

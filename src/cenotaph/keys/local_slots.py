@@ -1,4 +1,4 @@
-"""The local key store's slot file. The caller holds the folder's lock, and flushes what was written."""
+"""The local key store's slot file. The caller holds the folder's lock, and flushes what it overwrites."""
 
 import os
 from collections.abc import Iterator
@@ -14,14 +14,15 @@ _UNWRITTEN = bytes(SLOT_SIZE)
 
 class Slots:
     def __init__(self, descriptor: int, keyring: Keyring) -> None:
-        self._descriptor, self._keyring = descriptor, keyring
+        self._descriptor, self.keyring = descriptor, keyring
 
     def add(self, tenant: str, scope: Scope, kind: Kind, count: int) -> dict[bytes, bytes]:
         # Rounding down overwrites a torn last slot, whose id was never handed out.
         first = self._count()
         secrets = {new_key_id(scope, first + n): os.urandom(SECRET_SIZE) for n in range(count)}
-        slots = (self._keyring.seal(Label.of(kind, key, tenant), secret) for key, secret in secrets.items())
+        slots = (self.keyring.seal(Label.of(kind, key, tenant), secret) for key, secret in secrets.items())
         self._write(first, b"".join(slots))
+        self.flush()
         return secrets
 
     def get(self, label: Label) -> bytes | Absent:
@@ -31,7 +32,7 @@ class Slots:
         if len(slot) < SLOT_SIZE and not ours:
             return Absent.MISSING
         # Opened even when it is not ours, or a damaged label would pass for another key's.
-        secret = self._keyring.open(slot, number)
+        secret = self.keyring.open(slot, number)
         if not ours:
             return Absent.MISSING
         return secret or Absent.DESTROYED
@@ -42,14 +43,14 @@ class Slots:
         return claimed == label or self.get(label) is not Absent.MISSING
 
     def overwrite(self, label: Label) -> None:
-        self._write(slot_number(label.key), self._keyring.seal(label, None))
+        self._write(slot_number(label.key), self.keyring.seal(label, None))
 
     def check(self) -> None:
         """Raise `CorruptError` unless every slot opens."""
         for first, batch in self._batches():
             for number, slot in enumerate(batch, first):
                 if slot != _UNWRITTEN:
-                    self._keyring.open(slot, number)
+                    self.keyring.open(slot, number)
 
     def rewrap(self) -> None:
         """Put every slot under the newest master key. Each opens under one key or the other throughout."""
@@ -64,7 +65,7 @@ class Slots:
     def _rewrapped(self, slot: bytes, number: int) -> bytes:
         if slot == _UNWRITTEN:
             return slot
-        return self._keyring.seal(claimed_label(slot), self._keyring.open(slot, number))
+        return self.keyring.seal(claimed_label(slot), self.keyring.open(slot, number))
 
     def _count(self) -> int:
         return os.fstat(self._descriptor).st_size // SLOT_SIZE

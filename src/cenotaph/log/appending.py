@@ -3,6 +3,9 @@
 import hmac
 from collections.abc import Sequence
 from hashlib import sha256
+from itertools import chain, compress, repeat
+from operator import attrgetter, itemgetter
+from types import NoneType
 
 import msgspec
 
@@ -12,6 +15,7 @@ from cenotaph.log.batch import Batch, Holder, Holding
 from cenotaph.log.drafts import ACTING, Append, Cause, Draft, Fingerprint, Form
 from cenotaph.log.events import Appended
 from cenotaph.log.sealing import Seal
+from cenotaph.log.view import Entry, Name
 from cenotaph.proofs.control import is_control
 from cenotaph.proofs.fold import topics
 from cenotaph.proofs.record import NO_ID, Layout, Record, frame, split_parts
@@ -33,6 +37,10 @@ class Mould(msgspec.Struct, frozen=True):
 Ids = tuple[bytes, bytes | None, bytes | None]
 """An event's own id, its correlation id and its causation id."""
 
+_STORED = {bytes, NoneType}
+_ids_of = attrgetter("id", "correlation", "causation")
+_drafts_of, _form_of, _plaintexts_of, _chosen = map(attrgetter, ("drafts", "form", "plaintexts", "chosen"))
+
 
 class Appending:
     """Adds appends to a batch. Each step covers all of them at once, so that look-ups are shared."""
@@ -40,53 +48,53 @@ class Appending:
     def __init__(self, batch: Batch) -> None:
         self._batch, self._view = batch, batch.view
         self._moulds: dict[Form, Mould] = {}
-        self._tokens: dict[str, bytes] = {}
+        self._recorded: dict[bytes, Record] = {}
         self._start = batch.chain.position
         self._twins = False
         """Whether these appends have one id twice."""
 
     def add(self, appends: Sequence[Append]) -> list[Appended]:
-        drafts = [draft for append in appends for draft in append.drafts]
-        self._cast({draft.form: None for draft in drafts})
-        streams = self._streams(appends)
-        strings = {value for d in drafts for value in (d.id, d.correlation, d.causation) if type(value) is str}
-        if strings:
-            self._tokens = {name: names.token(entry.id) for name, entry in self._batch.known("id", strings).items()}
-        ids = [self._ids(append.drafts) for append in appends]
-        chosen = [
-            own
-            for append, each in zip(appends, ids, strict=True)
-            for draft, (own, _, _) in zip(append.drafts, each, strict=True)
-            if draft.chosen
-        ]
-        recorded = self._view.records.with_ids(chosen) if chosen else {}
-        self._twins = len(set(chosen)) < len(chosen)
-        return [
-            self._append(append, streams.get(append.stream), each, recorded)
-            for append, each in zip(appends, ids, strict=True)
-        ]
+        batch = self._batch
+        drafts = [*chain.from_iterable(map(_drafts_of, appends))]
+        uncast = self._uncast(drafts)
+        given = {*map(type, chain.from_iterable(map(_ids_of, drafts)))}
+        strings = {it for it in chain.from_iterable(map(_ids_of, drafts)) if type(it) is str} if str in given else ()
+        wanted: list[Name] = [("stream", append.stream) for append in appends if append.stream[0] != "#"]
+        if uncast or strings or not all(map(batch.view.listed.get, wanted)):
+            holders = [holder for form in uncast for holder in form.holders()]
+            subjects = [holder[0] for holder in holders if holder not in batch.view.memo]
+            wanted += zip(repeat("subject"), subjects)
+            wanted += zip(repeat("id"), strings)
+            batch.look_up(wanted, subjects)
+            self._cast(uncast, batch.enrol(holders))
+        streams = [*map(self._stream, appends)]
+        # Most ids are stored as they are given.
+        ids = [self._ids(it.drafts) if given - _STORED else [*map(_ids_of, it.drafts)] for it in appends]
+        chosen = [own for own, _, _ in compress(chain.from_iterable(ids), map(_chosen, drafts))]
+        if chosen:
+            self._recorded = self._view.records.with_ids(chosen)
+            self._twins = len(set(chosen)) < len(chosen)
+        return [*map(self._append, appends, streams, ids)]
 
-    def _cast(self, forms: dict[Form, None]) -> None:
-        batch, memo = self._batch, self._view.memo
-        wanted = []
-        for form in forms:
-            mould = memo.get(form)
-            if mould and mould.header == batch.header:
+    def _uncast(self, drafts: list[Draft]) -> list[Form]:
+        uncast = []
+        for form in dict.fromkeys(map(_form_of, drafts)):
+            mould = self._view.memo.get(form)
+            if mould and mould.header == self._batch.header:
                 self._moulds[form] = mould
             else:
-                wanted.append(form)
-        if wanted:
-            holdings = batch.enrol(holder for form in wanted for holder in form.holders())
-            for form in wanted:
-                self._moulds[form] = self._mould(form, holdings)
-                if not any(holder in batch.new_keys for holder in form.holders()):
-                    memo[form] = self._moulds[form]
+                uncast.append(form)
+        return uncast
+
+    def _cast(self, forms: list[Form], holdings: dict[Holder, Holding]) -> None:
+        for form in forms:
+            self._moulds[form] = self._batch.memo[form] = self._mould(form, holdings)
 
     def _mould(self, form: Form, holdings: dict[Holder, Holding]) -> Mould:
         batch = self._batch
         parts = tuple(
-            tuple(sorted(holdings[name, owner.purpose].key for name in owner.subjects)) or (batch.tenant_key(),)
-            for owner in form.owners
+            tuple(sorted([holdings[name, purpose].key for name in subjects])) or (batch.tenant_key(),)
+            for subjects, purpose in form.owners
         )
         actor = holdings[form.actor, ACTING] if form.actor else None
         layout = Layout(0, form.schema_version, actor.subject if actor else 0, form.source, parts)
@@ -101,27 +109,22 @@ class Appending:
             actor.key if actor else None,
         )
 
-    def _introduce(self, kind: names.Kind, name: str, form: Form) -> tuple[int, bytes]:
+    def _introduce(self, kind: names.Kind, name: str, form: Form) -> Entry:
         mould = self._moulds[form]
         keys = mould.name_keys
         if form.actor and mould.actor_key and names.contains(name, form.actor):
             keys = tuple(sorted((*keys, mould.actor_key)))
         return self._batch.introduce(kind, name, keys)
 
-    def _streams(self, appends: Sequence[Append]) -> dict[str, int]:
-        """The number of each stream that exists or gets its first event."""
-        named = {append.stream for append in appends if append.stream[0] != "#"}
-        found = {name: entry.position for name, entry in self._batch.known("stream", named).items()}
-        for stream, drafts, _, _ in appends:
-            if stream in found:
-                continue
-            if (number := names.stream_number(stream)) is not None:
-                if is_control(number) or not self._batch.version(number):
-                    raise NotFoundError(f"there is no stream #{number}")
-                found[stream] = number
-            elif drafts:
-                found[stream] = self._introduce("stream", stream, drafts[0].form)[0]
-        return found
+    def _stream(self, append: Append) -> int:
+        """The number of a stream that exists, or gets its first event; else 0."""
+        if entry := self._batch.entry(("stream", append.stream)):
+            return entry.position
+        if (number := names.stream_number(append.stream)) is None:
+            return self._introduce("stream", append.stream, append.drafts[0].form).position if append.drafts else 0
+        if is_control(number) or not self._batch.version(number):
+            raise NotFoundError(f"there is no stream #{number}")
+        return number
 
     def _ids(self, drafts: list[Draft]) -> list[Ids]:
         resolved: list[Ids] = []
@@ -139,9 +142,7 @@ class Appending:
             return value
         if isinstance(value, Fingerprint):
             return names.with_version(hmac.digest(self._id_key(form), value.digest, "sha256")[:16], 4)
-        if value not in self._tokens:
-            self._tokens[value] = names.token(self._introduce("id", value, form)[1])
-        return self._tokens[value]
+        return names.token((self._batch.entry(("id", value)) or self._introduce("id", value, form)).id)
 
     def _id_key(self, form: Form) -> bytes:
         view, mould = self._view, self._moulds[form]
@@ -151,19 +152,16 @@ class Appending:
             view.memo[memo] = sealing.derive(view.state.first_link, secrets, b"id\0")
         return bytes(view.memo[memo])
 
-    def _append(self, append: Append, stream: int | None, ids: list[Ids], recorded: dict[bytes, Record]) -> Appended:
-        chain, moulds = self._batch.chain, self._moulds
+    def _append(self, append: Append, stream: int, ids: list[Ids]) -> Appended:
+        new, moulds, recorded, twins = self._batch.chain, self._moulds, self._recorded, self._twins
         start = version = self._batch.version(stream) if stream else 0
-        last: tuple[int, int | None] = (version, None)
         repeated = set()
-        nonces = sealing.nonces(sum([len(draft.plaintexts) for draft in append.drafts]))
+        record = None
+        nonces = sealing.nonces(sum(map(len, map(_plaintexts_of, append.drafts))))
         for draft, (own, correlation, causation) in zip(append.drafts, ids, strict=True):
-            assert stream is not None
-            if own in recorded:
-                record = recorded[own]
+            if record := recorded.get(own) if recorded else None:
                 if not isinstance(draft.id, Fingerprint):
                     self._require_same(record, draft, stream, correlation, causation)
-                last = record.version, record.position
                 if record.version <= start:
                     repeated.add(own)
                 continue
@@ -174,12 +172,11 @@ class Appending:
                 detail += sha256(part).digest()
                 parts += frame(part)
             version += 1
-            chain.add(stream, version, own, draft.form.type, correlation, mould.layout, detail, parts, mould.key)
-            last = version, chain.position
+            new.add(stream, version, own, draft.form.type, correlation, mould.layout, detail, parts, mould.key)
             if mould.topics:
-                chain.writes.marks += [(topic, chain.position) for topic in mould.topics]
-            if self._twins and draft.chosen:
-                recorded[own] = chain.last()
+                new.writes.marks += zip(mould.topics, repeat(new.position))
+            if twins and draft.chosen:
+                recorded[own] = new.last()
         # A retry succeeds however far the log has moved since.
         if version > start or not repeated:
             if (expected := append.expected_version) is not None and expected != start - len(repeated):
@@ -188,7 +185,8 @@ class Appending:
                 raise StaleSourceError(f"the sources were read before the tombstone at position {tombstone}")
         if stream:
             self._batch.versions[stream] = version
-        return Appended(*last, version - start, [own for own, _, _ in ids])
+        last = (record.version, record.position) if record else (version, new.position if ids else None)
+        return Appended(*last, version - start, [*map(itemgetter(0), ids)])
 
     def _require_same(
         self, record: Record, draft: Draft, stream: int, correlation: bytes | None, causation: bytes | None

@@ -2,14 +2,16 @@
 
 import os
 from collections.abc import Collection, Iterable
-from typing import NamedTuple
+from itertools import filterfalse, repeat
+from typing import Any, NamedTuple
 
 from cenotaph.errors import CorruptError, SubjectErasedError
 from cenotaph.log import names, sealing
 from cenotaph.log.chain import Chain, Text
 from cenotaph.log.drafts import ACTING, GOVERNANCE, PROVISIONAL
 from cenotaph.log.log import Log
-from cenotaph.log.view import Entry, View
+from cenotaph.log.state import Key
+from cenotaph.log.view import Entry, Name, View
 from cenotaph.proofs import control
 from cenotaph.proofs.control import KeyAdded, Named
 from cenotaph.proofs.keyid import Scope
@@ -35,8 +37,12 @@ class Batch:
         self.versions: dict[int, int] = {}
         """The new versions of the streams that this batch adds to."""
         self.new_keys: dict[Holder, Holding] = {}
+        self.memo: dict[Any, Any] = {}
+        """For the view's memo, once this is committed."""
         self._log, self._known_versions, self._spare = log, versions, spare
-        self._new_entries: dict[tuple[names.Kind, str], Entry] = {}
+        self._tags: dict[Name, bytes] = {}
+        self._forgotten: dict[str, bool] = {}
+        self._new_entries: dict[Name, Entry] = {}
         self._readmitted: set[str] = set()
 
     def _sign(self, message: bytes) -> bytes:
@@ -45,10 +51,9 @@ class Batch:
 
     def committed(self) -> None:
         """Spare the next write the look-up of what this one introduced."""
-        if self.new_keys and not self._readmitted:
-            self.view.memo |= self.new_keys
-        if self._new_entries:
-            self.view.remember(self._new_entries)
+        if not self._readmitted:
+            self.view.memo |= self.memo
+        self.view.listed |= self._new_entries
 
     def version(self, stream: int) -> int:
         version = self.versions.get(stream, self._known_versions.get(stream))
@@ -75,37 +80,42 @@ class Batch:
         Raises:
             SubjectErasedError: One of the subjects was forgotten.
         """
-        view = self.view
         if readmitting:
             self._readmitted.add(readmitting)
-        found = {holder: self.new_keys.get(holder) or view.memo.get(holder) for holder in holders}
-        if wanted := [holder for holder, holding in found.items() if holding is None]:
-            subjects = {name for name, _ in wanted}
-            owned = view.subject_keys(subjects)
-            # While a hold keeps part of someone who is forgotten, officers can still act on it.
-            writing = {name for name, purpose in wanted if purpose != GOVERNANCE or not owned.get(name)}
-            if view.forgotten(writing - self._readmitted):
-                raise SubjectErasedError(
-                    "the write names a subject or actor who was forgotten: drop it, or readmit them first"
-                )
-            live = {
-                (name, key.purpose): key
-                for name, keys in owned.items()
-                for key in keys
-                if not key.lost and (key.purpose == GOVERNANCE or not key.frozen)
-            }
-            used = {holder: live[holder] for holder in wanted if holder in live}
-            view.confirm_owners([(name, key) for (name, _), key in used.items()])
-            for holder, key in used.items():
-                found[holder] = Holding(key.subject, key.id)
-                # The memo spares later writes the check above, and a readmission may yet be refused.
-                if holder[0] not in self._readmitted:
-                    view.memo[holder] = found[holder]
-            new = [holder for holder in wanted if holder not in used]
-            entries = view.entries("subject", owned)
-            for holder, key_id in zip(new, self._take_keys(len(new)), strict=True):
-                found[holder] = self.new_keys[holder] = self._add_key(holder, key_id, entries.get(holder[0]))
-        return {holder: holding for holder, holding in found.items() if holding}
+        found: dict[Holder, Any] = {it: self.new_keys.get(it) or self.view.memo.get(it) for it in holders}
+        if wanted := [*filterfalse(found.get, found)]:
+            subjects = [name for name, _ in wanted]
+            self.look_up(zip(repeat("subject"), subjects), subjects)
+            listed = [name for name in subjects if ("subject", name) in self.view.listed]
+            owned = self.view.subject_keys(listed) if listed else {}
+            for name, purpose in wanted:
+                # While a hold keeps part of someone who is forgotten, officers can still act on it.
+                if self._forgotten[name] and not (
+                    name in self._readmitted or (purpose == GOVERNANCE and owned.get(name))
+                ):
+                    raise SubjectErasedError(
+                        "the write names a subject or actor who was forgotten: drop it, or readmit them first"
+                    )
+            found |= self._holdings(wanted, owned) if owned else ()
+            new = [*filterfalse(found.get, wanted)]
+            for holder, key in zip(new, self._take_keys(len(new)), strict=True):
+                found[holder] = self.new_keys[holder] = self.memo[holder] = self._add_key(holder, key)
+        return found
+
+    def _holdings(self, wanted: list[Holder], owned: dict[str, list[Key]]) -> dict[Holder, Holding]:
+        """For those of the holders that have a key to write under."""
+        live = {
+            (name, key.purpose): key
+            for name, keys in owned.items()
+            for key in keys
+            if not key.lost and (key.purpose == GOVERNANCE or not key.frozen)
+        }
+        used = {holder: live[holder] for holder in wanted if holder in live}
+        self.view.confirm_owners([(name, key) for (name, _), key in used.items()])
+        found = {holder: Holding(key.subject, key.id) for holder, key in used.items()}
+        # The memo spares later writes the look for a marker, and a readmission may yet be refused.
+        self.view.memo |= {holder: holding for holder, holding in found.items() if holder[0] not in self._readmitted}
+        return found
 
     def _take_keys(self, count: int) -> list[bytes]:
         """Keys made for an attempt that lost the race are used by the next attempt, in the same order."""
@@ -114,9 +124,9 @@ class Batch:
             self._spare += self.view.secrets.create(Scope.SUBJECT, short)
         return self._spare[first : first + count]
 
-    def _add_key(self, holder: Holder, key: bytes, entry: Entry | None) -> Holding:
+    def _add_key(self, holder: Holder, key: bytes) -> Holding:
         name, purpose = holder
-        entry = entry or self._new_entries.get(("subject", name))
+        entry = self.entry(("subject", name))
         subject = entry.position if entry else self.chain.position + 1
         lookup = None if entry else self._list("subject", name)
         body = KeyAdded(key, subject, purpose, lookup, name.startswith(PROVISIONAL))
@@ -127,15 +137,26 @@ class Batch:
 
     def _list(self, kind: names.Kind, name: str) -> bytes:
         """Enter the next record in the directory under `name`, and return the commitment to that entry."""
-        tag, salt = self.view.tag(kind, name), os.urandom(16)
+        tag, salt = self._tags.get((kind, name)) or self.view.tag(kind, name), os.urandom(16)
         self.chain.writes.names.append((tag, self.chain.position + 1, salt))
         return commitment(salt, tag)
 
+    def look_up(self, wanted: Iterable[Name], subjects: Iterable[str] = ()) -> None:
+        """Ask the directory at once for names, and for subjects' markers. The batch asks for nothing twice."""
+        view = self.view
+        tags = {name: view.tag(*name) for name in wanted if name not in view.listed and name not in self._tags}
+        unasked = dict.fromkeys(filterfalse(self._forgotten.__contains__, subjects), False)
+        if tags or unasked:
+            self._forgotten |= unasked | dict.fromkeys(view.look_up(tags, unasked), True)
+            self._tags |= tags
+
     def known(self, kind: names.Kind, wanted: Collection[str]) -> dict[str, Entry]:
-        found = self.view.entries(kind, wanted)
-        if self._new_entries:
-            found |= {name: new for name in wanted if (new := self._new_entries.get((kind, name)))}
-        return found
+        self.look_up(zip(repeat(kind), wanted))
+        return {name: entry for name in wanted if (entry := self.entry((kind, name)))}
+
+    def entry(self, name: Name) -> Entry | None:
+        """Of a name that has been looked up."""
+        return self._new_entries.get(name) or self.view.listed.get(name)
 
     def introduce(self, kind: names.Kind, name: str, keys: tuple[bytes, ...]) -> Entry:
         body = Named(kind, self._list(kind, name))

@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable
 from functools import lru_cache
 from hashlib import sha256
+from itertools import repeat
 
 import msgspec
 
@@ -23,6 +24,7 @@ from cenotaph.proofs.record import (
     leaf,
     link,
     signed_message,
+    to_record,
 )
 from cenotaph.storage.records import Head, Records, Writes
 
@@ -34,7 +36,7 @@ Text = tuple[tuple[bytes, ...], Seal, str]
 def _shaped(actor: int, keys: tuple[bytes, ...] | None) -> tuple[Layout, bytes, bytes | None]:
     """A control record's layout, as it is stored too, and its key column."""
     shape = Layout(MUST_UNDERSTAND, control.VERSION, actor, "", (keys,) if keys else ())
-    return shape, shape.encode(), next(iter(shape.erasable_keys()), None)
+    return shape, shape.encode(), shape.key()
 
 
 class Chain:
@@ -44,6 +46,7 @@ class Chain:
         # A clock that steps back must not reorder the log: reads by time rely on that.
         self.time = max(head.time, time.time_ns() // 1000)
         self.writes = Writes()
+        self._rows = self.writes.events
         self.signed_version = 0
 
     def head(self) -> Head:
@@ -53,7 +56,7 @@ class Chain:
         self,
         stream: int,
         version: int,
-        record_id: bytes,
+        own: bytes,
         kind: str,
         correlation: bytes | None,
         layout: bytes,
@@ -61,13 +64,15 @@ class Chain:
         parts: bytes,
         key: bytes | None,
     ) -> None:
-        self.position += 1
-        envelope = (self.position, stream, version, self.time, record_id, kind, correlation, layout, detail)
-        self.hash = link(leaf(self.hash, *envelope))
-        self.writes.events.append((self._tenant, *envelope, parts, self.hash, key))
+        self.position = at = self.position + 1
+        now = self.time
+        self.hash = digest = link(leaf(self.hash, at, stream, version, now, own, kind, correlation, layout, detail))
+        self._rows.append(
+            (self._tenant, at, stream, version, now, own, kind, correlation, layout, detail, parts, digest, key)
+        )
 
     def last(self) -> Record:
-        return Record._make(self.writes.events[-1][1:])
+        return to_record(self._rows[-1][1:])
 
     def control(
         self, body: Body, *, actor: int = 0, causation: bytes | None = None, text: Text | None = None
@@ -93,5 +98,5 @@ class Chain:
             )
             detail += self._sign(signed_message(unsigned))
         self.add(body.stream, version, record_id, body.kind, None, layout, detail, part and frame(part), key)
-        self.writes.marks += [(topic, position) for topic in topics(shape, body)]
+        self.writes.marks += zip(topics(shape, body), repeat(position))
         return self.last()

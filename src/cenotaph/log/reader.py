@@ -2,9 +2,10 @@
 
 import json
 from collections.abc import Collection, Iterator
-from itertools import islice
+from itertools import filterfalse, islice, repeat
+from operator import attrgetter, itemgetter
 from time import monotonic
-from typing import Any, NamedTuple
+from typing import Any
 from uuid import UUID
 
 import msgspec
@@ -18,9 +19,10 @@ from cenotaph.log.log import Log
 from cenotaph.log.payload import decode_plain
 from cenotaph.log.sealing import HEADER_SIZE, NONCE_END, Seal
 from cenotaph.log.selection import Query, select
+from cenotaph.log.state import Key
 from cenotaph.log.view import View
 from cenotaph.proofs.control import Named, is_control
-from cenotaph.proofs.record import Layout, Record, decode_layout
+from cenotaph.proofs.record import Layout, decode_layout, split_parts, to_record
 from cenotaph.storage.database import Rows
 
 LEASE_SECONDS = 0.02
@@ -35,15 +37,21 @@ _HEADER, _NONCE, _SEALED = (
     slice(_FRAME + HEADER_SIZE, _FRAME + NONCE_END),
     slice(_FRAME + NONCE_END, None),
 )
+_header_of, _subject_of, _purpose_of = itemgetter(_HEADER), attrgetter("subject"), attrgetter("purpose")
+
+Shape = tuple[str, bytes, bytes]
+"""A record's type, its layout, and the header of its first part."""
+
+Correlations = dict[bytes | None, UUID | str | Unreadable | None]
 
 
-class _Kind(NamedTuple):
-    """What is known about all records of one type and layout."""
+class _Kind(msgspec.Struct, frozen=True, gc=False):
+    """What is known about all records of one shape."""
 
     provenance: Provenance
-    seals: dict[bytes, Seal]
-    """By part header, for one-part events that have been seen to open."""
-    restricted: tuple[int, ...]
+    seals: list[Seal]
+    """One for each part, where nothing stands in the way of any."""
+    restricted: list[int]
     """The parts that may not be used."""
     revisable: bool
     """Whether some record under one of its keys has had a part replaced."""
@@ -68,44 +76,44 @@ def _read(log: Log, query: Query) -> Iterator[Event]:
 
 def to_events(view: View, rows: Rows) -> list[Event]:
     """`rows` end with one column that is not used here."""
-    memo = view.memo
-    if unknown := {(row[5], row[7]): row[0] for row in rows if (row[5], row[7]) not in memo}:
-        _learn(view, unknown)
-    streams = stream_names(view, {row[1] for row in rows})
-    correlations = _correlations(view, {row[6] for row in rows})
-    events = []
-    gaps: tuple[Unreadable, ...]
-    for row in rows:
-        position, stream, version, time, own, kind, correlation, layout, detail, parts, _ = row
-        provenance, seals, _, _ = memo[kind, layout]
-        try:
-            seal = seals[parts[_HEADER]]
-            document = decode_plain(seal.cipher.decrypt(parts[_NONCE], parts[_SEALED], seal.context + own))
-            data, metadata, gaps = document[0], document[1] if len(document) > 1 else None, ()
-        except (KeyError, InvalidTag, ValueError, msgspec.DecodeError):
-            data, metadata, gaps, provenance = _open(view, Record._make((*row[:-1], b"", None)), memo[kind, layout])
-        events.append(
-            Event(
-                position,
-                streams[stream],
-                version,
-                kind,
-                data,
-                metadata,
-                correlations[correlation],
-                gaps,
-                time,
-                own,
-                detail,
-                provenance,
-            )
-        )
+    events: list[Event] = []
+    _decode(view, rows, {None: None}, events)
+    if rest := rows[len(events) :]:
+        _decode(view, rest, _learn(view, rest), events)
+    assert len(events) == len(rows)
     return events
 
 
-def _open(view: View, record: Record, known: _Kind) -> tuple[Any, Any, tuple[Unreadable, ...], Provenance]:
+def _decode(view: View, rows: Rows, correlations: Correlations, events: list[Event]) -> None:
+    """Add events, up to the first row that has something new to the view."""
+    kinds, streams = view.memo, view.streams
+    gaps: tuple[Unreadable, ...]
+    for row in rows:
+        position, stream, version, time, own, kind, correlation, layout, detail, parts, _ = row
+        try:
+            known, name, related = kinds[kind, layout, parts[_HEADER]], streams[stream], correlations[correlation]
+        except KeyError:
+            return
+        seals, provenance, gaps = known.seals, known.provenance, ()
+        try:
+            if len(seals) == 1:
+                seal = seals[0]
+                document = decode_plain(seal.cipher.decrypt(parts[_NONCE], parts[_SEALED], seal.context + own))
+                data, metadata = document[0], document[1] if len(document) > 1 else None
+            elif seals:
+                data, metadata = payload.assemble([*map(Seal.open, seals, repeat(own), split_parts(parts, len(seals)))])
+            else:
+                data, metadata, gaps, provenance = _open(view, row, known)
+        except (InvalidTag, ValueError, msgspec.DecodeError):
+            data, metadata, gaps, provenance = _open(view, row, known)
+        events.append(
+            Event(position, name, version, kind, data, metadata, related, gaps, time, own, detail, provenance)
+        )
+
+
+def _open(view: View, row: Any, known: _Kind) -> tuple[Any, Any, tuple[Unreadable, ...], Provenance]:
     """Any record's data and metadata, why any of it cannot be read, and its provenance."""
-    provenance, shape = known.provenance, record.shape
+    record, provenance = to_record((*row[:-1], b"", None)), known.provenance
     if is_control(record.stream):
         return json.loads(record.body), None, (), provenance
     parts = view.open(record)
@@ -114,52 +122,77 @@ def _open(view: View, record: Record, known: _Kind) -> tuple[Any, Any, tuple[Unr
     if known.revisable:
         revised = any(view.state.replacements(record, index) for index in range(len(parts)))
         provenance = msgspec.structs.replace(provenance, revised=revised)
-    elif len(parts) == 1 and isinstance(parts[0], bytes) and not (known.restricted or view.state.unpurged):
-        header = record.parts[_HEADER]
-        known.seals[header] = view.seal(record.type, shape.schema_version, 0, shape.parts[0], header)
     for index in known.restricted:
         if isinstance(parts[index], bytes):
             parts[index] = Restricted()
     return *payload.assemble(parts), tuple(part for part in parts if isinstance(part, Unreadable)), provenance
 
 
-def _learn(view: View, kinds: dict[tuple[str, bytes], int]) -> None:
-    layouts: dict[tuple[str, bytes], Layout] = {}
-    for kind, position in kinds.items():
+def _learn(view: View, rows: Rows) -> Correlations:
+    """Have the view know the rows' shapes and streams, with one look-up of each sort for all of them."""
+    positions, numbers, _, _, _, types, ids, stored, _, parts, _ = zip(*rows, strict=True)
+    shapes = dict(zip(zip(types, stored, map(_header_of, parts), strict=True), positions, strict=True))
+    layouts: dict[Shape, Layout] = {}
+    for shape in filterfalse(view.memo.__contains__, shapes):
         try:
-            layouts[kind] = decode_layout(kind[1])
+            layouts[shape] = decode_layout(shape[1])
         except ValueError as error:
-            raise CorruptError(str(error), position) from None
+            raise CorruptError(str(error), shapes[shape]) from None
     keys = view.state.keys({key for layout in layouts.values() for needs in layout.parts for key in needs})
-    subjects = view.labels([key.record.position for key in keys.values() if key.subject])
-    people = {number: view.name_of(number) for number in {n for key in keys.values() for n in key.people}}
-    named = {key.subject for key in keys.values() if key.subject and not key.provisional}
-    restricted = set(filter(view.state.restricted, {*named, *people}))
-    barred = {key.id for key in keys.values() if key.frozen or not restricted.isdisjoint((key.subject, *key.people))}
+    unnamed = set(numbers).difference(view.streams)
+    owners = [key.record.position for key in keys.values() if key.subject]
+    labels = view.labels([*owners, *filterfalse(is_control, unnamed)])
+    view.streams |= {number: _called(number, labels) for number in unnamed}
+    if layouts:
+        view.memo |= _kinds(view, layouts, keys, labels)
+    return {None: None} if ids.count(None) == len(ids) else _correlations(view, set(ids))
+
+
+def _kinds(
+    view: View, layouts: dict[Shape, Layout], keys: dict[bytes, Key], labels: dict[int, str | Unreadable]
+) -> dict[Shape, _Kind]:
+    state = view.state
+    people: dict[int, str | Unreadable] = {}
+    named = set()
+    for key in keys.values():
+        if key.people:
+            people |= {number: view.name_of(number) for number in key.people if number not in people}
+        elif key.subject and not key.provisional:
+            named.add(key.subject)
+    restricted = {*filter(state.restricted, named.union(people))}
     actors = actor_names(view, {layout.actor for layout in layouts.values()})
-    for kind, layout in layouts.items():
-        own = [keys[key] for key in layout.erasable_keys()]
-        # An attribution changes whom an event names, and not the number that its tombstone will cite.
-        about = {
-            (key.subject, person): people[person] if person and not key.erased else subjects[key.record.position]
-            for key in sorted(own, key=lambda key: key.subject)
-            for person in key.people or (0,)
-        }
-        purposes = tuple(dict.fromkeys(key.purpose for key in own))
-        view.memo[kind] = _Kind(
-            Provenance(
-                layout.schema_version,
-                layout.source or None,
-                actors[layout.actor],
-                (*about.values(),),
-                purposes,
-                tuple(number for number, _ in about),
-                layout.actor or None,
-            ),
-            {},
-            tuple(index for index, needs in enumerate(layout.parts) if not barred.isdisjoint(needs)),
-            any(keys[needs[0]].revised for needs in layout.parts),
+    # Control records are read without their parts.
+    sealed = [needs for (kind, _, _), layout in layouts.items() if kind[:1] != "$" for needs in layout.parts]
+    obstacles = view.obstacles(sealed)
+    kinds = {}
+    for shape, layout in layouts.items():
+        (kind, _, header), own = shape, [*map(keys.__getitem__, layout.erasable_keys())]
+        about, barred, revisable, clear = {}, [], False, kind[:1] != "$" and not state.unpurged
+        for key in sorted(own, key=_subject_of):
+            # An attribution changes whom an event names, and not the number that its tombstone will cite.
+            for person in key.people or (0,):
+                about[key.subject, person] = (
+                    people[person] if person and not key.erased else labels[key.record.position]
+                )
+        for index, needs in enumerate(layout.parts):
+            for key in map(keys.__getitem__, needs):
+                if key.frozen or (restricted and not restricted.isdisjoint((key.subject, *key.people))):
+                    barred.append(index)
+            revisable |= keys[needs[0]].revised
+            clear = clear and not obstacles[needs]
+        provenance = Provenance(
+            layout.schema_version,
+            layout.source or None,
+            actors[layout.actor],
+            (*about.values(),),
+            (*dict.fromkeys(map(_purpose_of, own)),),
+            (*map(itemgetter(0), about),),
+            layout.actor or None,
         )
+        plain = layout.parts if clear and not (barred or revisable) else ()
+        seals = [view.seal(kind, layout.schema_version, index, needs, header) for index, needs in enumerate(plain)]
+        kinds[shape] = _Kind(provenance, seals, barred, revisable)
+    return kinds
 
 
 def actor_names(view: View, actors: Collection[int]) -> dict[int, str | Unreadable | None]:
@@ -176,10 +209,14 @@ def actor_names(view: View, actors: Collection[int]) -> dict[int, str | Unreadab
 
 def stream_names(view: View, numbers: Collection[int]) -> dict[int, str]:
     labels = view.labels([number for number in numbers if not is_control(number)])
-    return {n: label if isinstance(label := labels.get(n), str) else f"#{n}" for n in numbers}
+    return {number: _called(number, labels) for number in numbers}
 
 
-def _correlations(view: View, ids: set[bytes | None]) -> dict[bytes | None, UUID | str | Unreadable | None]:
+def _called(stream: int, labels: dict[int, str | Unreadable]) -> str:
+    return label if isinstance(label := labels.get(stream), str) else f"#{stream}"
+
+
+def _correlations(view: View, ids: set[bytes | None]) -> Correlations:
     behind = {record: raw for raw in ids if raw and (record := names.record_behind(raw))}
     if unknown := [record for record in behind if record not in view.memo]:
         found = view.records.with_ids(unknown)
@@ -193,7 +230,7 @@ def _correlations(view: View, ids: set[bytes | None]) -> dict[bytes | None, UUID
 def streams(log: Log, after: int = 0) -> Iterator[StreamInfo]:
     for rows in log.records.pages(after, type=Named.kind):
         view = log.view()
-        records = [record for record in map(Record._make, rows) if view.state.body(record, Named).of == "stream"]
+        records = [record for record in map(to_record, rows) if view.state.body(record, Named).of == "stream"]
         called = stream_names(view, [record.position for record in records])
         for record in records:
             number = record.position

@@ -3,7 +3,11 @@
 from collections import defaultdict
 from collections.abc import Collection
 from functools import cached_property
+from itertools import filterfalse, product
+from operator import itemgetter
 from typing import NamedTuple, TypeVar
+
+import msgspec
 
 from cenotaph.errors import CorruptError, VerificationError
 from cenotaph.log.events import Erased, moment
@@ -17,8 +21,10 @@ from cenotaph.storage.records import Records
 
 B = TypeVar("B", bound=Body)
 
+_OF_KEY = (Topic.KEY_ADDED, Topic.KEY_REMOVED, Topic.KEY_LOST, Topic.KEY_FROZEN, Topic.KEY_REVISED)
 
-class Key(NamedTuple):
+
+class Key(msgspec.Struct, frozen=True, gc=False):
     id: bytes
     subject: int
     purpose: str
@@ -99,51 +105,62 @@ class State:
 
     def load(self, positions: Collection[int]) -> list[Record]:
         """The control records at these positions."""
-        found = self.records.at([at for at in positions if at not in self._marked])
-        before = [at - 1 for at, record in found.items() if record.stream == SIGNED_CONTROL]
-        hashes = dict(self.records.among(tables.events, "position", before, "position", "hash"))
-        for at, record in found.items():
-            self.marked(record, hashes.get(at - 1))
-        if missing := [at for at in positions if at not in self._marked]:
-            raise CorruptError("the record is missing", min(missing))
+        if wanted := set(positions).difference(self._marked):
+            found = self.records.at(wanted)
+            before = [at - 1 for at, record in found.items() if record.stream == SIGNED_CONTROL]
+            hashes = dict(self.records.among(tables.events, "position", before, "position", "hash"))
+            for at, record in found.items():
+                self.marked(record, hashes.get(at - 1))
+            if missing := wanted.difference(found):
+                raise CorruptError("the record is missing", min(missing))
         return [self._marked[at].record for at in positions]
 
     def about(self, wanted: Collection[bytes]) -> defaultdict[bytes, list[Marked]]:
         """The control records on each topic, oldest first. Never cached: new ones may have come."""
-        marks = sorted(self.records.pointing(tables.marks, "topic", wanted), key=lambda mark: mark[1])
-        for _, _, record in marks:
-            if record:
-                self.marked(record)
-        self.load({position for _, position, _ in marks})
+        marks = sorted(self.records.marks(wanted), key=itemgetter(1))
+        if signed := {position for _, position, record in marks if not record}:
+            self.load(signed)
         found: defaultdict[bytes, list[Marked]] = defaultdict(list)
-        for topic, position, _ in marks:
-            marked = self._marked[position]
+        for topic, position, record in marks:
+            marked = self._marked.get(position) or self.marked(record)
             if topic not in marked.topics:
                 raise CorruptError("the state tables disagree with the log", position)
             found[topic].append(marked)
         return found
 
+    def key(self, key: bytes) -> Key:
+        return self._keys.get(key) or self.keys([key])[key]
+
     def keys(self, ids: Collection[bytes]) -> dict[bytes, Key]:
-        if wanted := [key for key in ids if key not in self._keys]:
-            kinds = (Topic.KEY_ADDED, Topic.KEY_REMOVED, Topic.KEY_LOST, Topic.KEY_FROZEN, Topic.KEY_REVISED)
-            found = self.about([kind.of(key) for key in wanted for kind in kinds])
-            new = []
-            for key in wanted:
-                added, removed, *flags = (found[kind.of(key)] for kind in kinds)
-                if len(added) != 1:
-                    raise CorruptError("a record needs a key that the log did not add exactly once")
-                record = added[0].record
-                body = self.body(record, KeyAdded)
-                lost, frozen, revised = map(bool, flags)
-                erased = _erased(removed)
-                new.append(
-                    Key(key, body.subject, body.purpose, record, erased, lost, frozen, revised, body.provisional)
-                )
-            people: defaultdict[bytes, set[int]] = defaultdict(set)
-            for key, subject in self._attributions([Topic.KEY_ATTRIBUTED.of(it.id) for it in new if it.provisional]):
-                people[key].add(subject)
-            self._keys |= {it.id: it._replace(people=(*sorted(people[it.id]),)) if it.provisional else it for it in new}
+        if wanted := [*filterfalse(self._keys.__contains__, ids)]:
+            self._keys |= self._load_keys(wanted)
         return {key: self._keys[key] for key in ids}
+
+    def _load_keys(self, ids: list[bytes]) -> dict[bytes, Key]:
+        found = self.about([*map(b"".join, product(_OF_KEY, ids))])
+        keys, provisional = {}, []
+        for key in ids:
+            added = found[Topic.KEY_ADDED + key]
+            if len(added) != 1 or not isinstance(body := added[0].body, KeyAdded):
+                raise CorruptError("a record needs a key that the log did not add exactly once")
+            removals = found.get(Topic.KEY_REMOVED + key)
+            keys[key] = Key(
+                key,
+                body.subject,
+                body.purpose,
+                added[0].record,
+                _erased(removals) if removals else None,
+                Topic.KEY_LOST + key in found,
+                Topic.KEY_FROZEN + key in found,
+                Topic.KEY_REVISED + key in found,
+                body.provisional,
+            )
+            if body.provisional:
+                provisional.append(Topic.KEY_ATTRIBUTED + key)
+        for key, subject in sorted({*self._attributions(provisional)}) if provisional else ():
+            if key in keys and keys[key].provisional:
+                keys[key] = msgspec.structs.replace(keys[key], people=(*keys[key].people, subject))
+        return keys
 
     def _attributions(self, topics: list[bytes]) -> list[tuple[bytes, int]]:
         """All that the records on these topics say."""
@@ -184,8 +201,7 @@ class State:
 
     def replacements(self, record: Record, index: int) -> list[Record]:
         """The records that have taken a part's place, oldest first."""
-        first = record.shape.parts[index][0]
-        if not self.keys([first])[first].revised:
+        if not self.key(record.shape.parts[index][0]).revised:
             return []
         topic = Topic.REPLACED.of(record.id)
         removals = (self.body(marked.record, Removal) for marked in self.about([topic])[topic])

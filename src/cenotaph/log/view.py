@@ -7,6 +7,7 @@ import time
 from collections.abc import Collection, Iterable
 from functools import cached_property
 from hashlib import sha256
+from itertools import chain, filterfalse
 from typing import Any, NamedTuple
 
 from cryptography.exceptions import InvalidTag
@@ -22,10 +23,12 @@ from cenotaph.log.state import Key, State
 from cenotaph.proofs.control import Removal
 from cenotaph.proofs.fold import lookup_of
 from cenotaph.proofs.record import Record, commitment, split_parts
-from cenotaph.storage import tables
 
 _CAPACITY = 100_000
 _MISSING = "the key store has no key {}, and no record of destroying it: check the mount, or run `reconcile`"
+
+
+Name = tuple[names.Kind, str]
 
 
 class Entry(NamedTuple):
@@ -44,11 +47,14 @@ class View:
         self._expiry = time.monotonic() + LIFETIME_SECONDS
         self._ciphers: dict[tuple[tuple[bytes, ...], bytes], AESGCM] = {}
         self._obstacles: dict[tuple[bytes, ...], Unreadable | None] = {}
-        self._entries: dict[tuple[names.Kind, str], Entry] = {}
+        self.listed: dict[Name, Entry] = {}
+        """The directory's entries that have been looked up."""
+        self.streams: dict[int, str] = {}
+        """What the streams that have been read are called."""
         self._labels: dict[int, str | Unreadable] = {}
 
     def spent(self) -> bool:
-        return time.monotonic() > self._expiry or len(self.memo) + len(self._entries) + self.state.size() > _CAPACITY
+        return time.monotonic() > self._expiry or len(self.memo) + len(self.listed) + self.state.size() > _CAPACITY
 
     @cached_property
     def last_tombstone(self) -> int:
@@ -71,18 +77,19 @@ class View:
 
     def obstacles(self, parts: Collection[tuple[bytes, ...]]) -> dict[tuple[bytes, ...], Unreadable | None]:
         """For each set of keys, why it cannot be used. The secrets of the rest are fetched together."""
-        if wanted := {part for part in parts if part not in self._obstacles}:
+        if wanted := set(parts).difference(self._obstacles):
             self._obstacles |= self._find_obstacles(wanted)
         return self._obstacles
 
     def _find_obstacles(self, parts: set[tuple[bytes, ...]]) -> dict[tuple[bytes, ...], Unreadable | None]:
-        keys = self.state.keys({key for part in parts for key in part})
-        found: dict[tuple[bytes, ...], Unreadable | None] = {
-            part: next((keys[key].erased for key in part if keys[key].erased), None) for part in parts
-        }
-        open_ = [part for part in parts if found[part] is None]
-        secrets = self.secrets.get({key for part in open_ for key in part})
-        for part in open_:
+        keys = self.state.keys({*chain(*parts)})
+        found: dict[tuple[bytes, ...], Unreadable | None] = dict.fromkeys(parts)
+        for part in parts:
+            for key in reversed(part):
+                found[part] = keys[key].erased or found[part]
+        open_ = [*filterfalse(found.get, parts)]
+        secrets = self.secrets.get({*chain(*open_)})
+        for part in open_ if Absent in map(type, secrets.values()) else ():
             missing = [key for key in part if secrets[key] is Absent.MISSING]
             if any(secrets[key] is Absent.DESTROYED for key in part):
                 found[part] = Erased()
@@ -107,19 +114,20 @@ class View:
     def open(self, record: Record) -> list[bytes | Unreadable]:
         """Each part's plaintext, or why there is none."""
         try:
-            parts = split_parts(record.parts, len(record.shape.parts))
+            needs = record.shape.parts
+            parts = split_parts(record.parts, len(needs))
         except ValueError as error:
             raise CorruptError(str(error), record.position) from None
-        obstacles = self.obstacles(record.shape.parts)
-        return [
-            obstacles[keys] or self._open_latest(record, index, part)
-            for index, (keys, part) in enumerate(zip(record.shape.parts, parts, strict=True))
-        ]
-
-    def _open_latest(self, record: Record, index: int, part: bytes) -> bytes | Unreadable:
-        for copy in self.state.replacements(record, index)[-1:]:
-            return self.open(copy)[0]
-        return self.open_part(record, index, part)
+        obstacles = self.obstacles(needs)
+        opened: list[bytes | Unreadable] = []
+        for index, part in enumerate(parts):
+            if obstacle := obstacles[needs[index]]:
+                opened.append(obstacle)
+            elif copies := self.state.replacements(record, index):
+                opened.append(self.open(copies[-1])[0])
+            else:
+                opened.append(self.open_part(record, index, part))
+        return opened
 
     def open_part(self, record: Record, index: int, part: bytes) -> bytes | Unreadable:
         if (not part or record.id in self.state.unpurged) and (erased := self.state.removal_of(record, index)):
@@ -144,34 +152,37 @@ class View:
     def tag(self, kind: names.Kind, name: str) -> bytes:
         return names.tag(self.naming_key, kind, name)
 
-    def entry(self, kind: names.Kind, name: str) -> Entry | None:
-        return self._entries.get((kind, name)) or self.entries(kind, [name]).get(name)
-
-    def entries(self, kind: names.Kind, wanted: Iterable[str]) -> dict[str, Entry]:
-        """Those of the names that the directory holds."""
-        known, tags = {}, {}
-        for name in wanted:
-            if entry := self._entries.get((kind, name)):
-                known[name] = entry
+    def look_up(self, tags: dict[Name, bytes], subjects: Iterable[str] = ()) -> set[str]:
+        """Add to `listed` the names that the directory holds, and return those of the subjects who were forgotten."""
+        entries = dict(zip(tags.values(), tags, strict=True))
+        markers = {names.marker(tags.get(("subject", it)) or self.tag("subject", it)): it for it in subjects}
+        forgotten = set()
+        for found, position, salt, record in self.records.directory(chain(entries, markers)):
+            if position is None and found in markers:
+                forgotten.add(markers[found])
+            elif record and found in entries and lookup_of(self.state.marked(record).body) == commitment(salt, found):
+                self.listed[entries[found]] = Entry(position, record.id)
             else:
-                tags[self.tag(kind, name)] = name
-        for tag, position, salt, record in self.records.pointing(tables.names, "tag", tags) if tags else ():
-            if record is None or lookup_of(self.state.marked(record).body) != commitment(salt, tag):
                 raise CorruptError("the names directory disagrees with the log", position)
-            known[tags[tag]] = self._entries[kind, tags[tag]] = Entry(position, record.id)
-        return known
+        return forgotten
 
-    def remember(self, entries: dict[tuple[names.Kind, str], Entry]) -> None:
-        """Entries that were committed at this view's generation."""
-        self._entries |= entries
+    def entry(self, kind: names.Kind, name: str) -> Entry | None:
+        if (which := (kind, name)) not in self.listed:
+            self.look_up({which: self.tag(kind, name)})
+        return self.listed.get(which)
+
+    def entries(self, kind: names.Kind, wanted: Collection[str]) -> dict[str, Entry]:
+        """Those of the names that the directory holds."""
+        if tags := {(kind, name): self.tag(kind, name) for name in wanted if (kind, name) not in self.listed}:
+            self.look_up(tags)
+        return {name: entry for name in wanted if (entry := self.listed.get((kind, name)))}
 
     def forgotten(self, subjects: Iterable[str]) -> set[str]:
-        markers = {names.marker(self.tag("subject", name)): name for name in subjects}
-        return {markers[marker] for (marker,) in self.records.among(tables.forgotten, "marker", markers, "marker")}
+        return self.look_up({}, subjects)
 
     def labels(self, positions: Collection[int]) -> dict[int, str | Unreadable]:
         """The text that each of these control records holds."""
-        if wanted := [position for position in positions if position not in self._labels]:
+        if wanted := set(positions).difference(self._labels):
             records = self.state.load(wanted)
             self.obstacles([keys for record in records for keys in record.shape.parts])
             for record in records:
@@ -184,7 +195,7 @@ class View:
 
     def subject_keys(self, subjects: Iterable[str]) -> dict[str, list[Key]]:
         """The keys, not erased, of those subjects that the directory holds."""
-        entries = self.entries("subject", subjects)
+        entries = self.entries("subject", [*subjects])
         owned = self.state.keys_of([entry.position for entry in entries.values()])
         return {name: owned[entry.position] for name, entry in entries.items()}
 

@@ -2,9 +2,10 @@
 
 import threading
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import partial
 from typing import NoReturn, Protocol, TypeVar
+
+import msgspec
 
 from cenotaph.errors import (
     CenotaphError,
@@ -27,8 +28,7 @@ T = TypeVar("T")
 _CACHED_VERSIONS = 100_000
 
 
-@dataclass(slots=True)
-class _Job:
+class _Job(msgspec.Struct, eq=False):
     appends: Sequence[Append]
     outcome: list[Appended] | CenotaphError | None = None
 
@@ -189,12 +189,12 @@ class Writer:
 
     def _advance(self, batch: Batch) -> None:
         chain = batch.chain
-        if not chain.writes.events:
-            return
         if chain.signed_version:
             self._generation = None
         else:
             batch.committed()
+        if not chain.writes.events:
+            return
         if len(self._versions) > _CACHED_VERSIONS:
             self._versions = {}
         self._versions |= batch.versions

@@ -435,8 +435,9 @@ def decode(record: Record) -> Body | None:
         FormatError: It comes from a newer release and must be understood.
     """
     kind = KINDS.get(record.type)
-    if kind is None or record.shape.schema_version != VERSION:
-        if record.shape.flags & MUST_UNDERSTAND:
+    shape = record.shape
+    if kind is None or shape.schema_version != VERSION:
+        if shape.flags & MUST_UNDERSTAND:
             raise FormatError(
                 f"position {record.position} holds a control record from a newer release: upgrade Cenotaph"
             )

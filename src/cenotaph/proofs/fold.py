@@ -6,7 +6,6 @@ the table by folding again. What a mark means is always read from the record tha
 """
 
 from collections.abc import Iterator
-from functools import lru_cache
 
 from cenotaph.proofs import control
 from cenotaph.proofs.control import Body, Completion, KeyAdded, Named, Removal, Restore
@@ -66,40 +65,26 @@ def topics(layout: Layout, body: Body | None = None) -> set[bytes]:
     Raises:
         ValueError: The body contradicts itself.
     """
-    found = set(_further_keys(layout.parts))
-    match body:
-        case KeyAdded():
-            if len(body.key) != KEY_ID_SIZE or body.subject < 0 or is_erasable(body.key) != (body.subject > 0):
-                raise ValueError("the key's scope does not fit its owner")
-            found |= {Topic.KEY_ADDED.of(body.key), Topic.KEY_OF_SUBJECT.of(body.subject)}
-        case Removal():
-            if not all(key and is_erasable(key) for key in body.keys):
-                raise ValueError("a removal lists a key of the tenant")
-            found |= {Topic.KEY_REMOVED.of(key) for key in body.keys}
-            found |= {Topic.PART_REMOVED.of(record) for record, _ in body.parts}
-            found |= {Topic.LOOKUP_REMOVED.of(record) for record in body.lookups}
-            found |= {Topic.KEY_FROZEN.of(*each) for key in body.frozen for each in ((), (key,))}
-            found |= {Topic.KEY_REVISED.of(key) for key in body.revised}
-            found |= {Topic.REPLACED.of(record) for record, _, _ in body.replaced}
-        case Completion():
-            found.add(Topic.COMPLETED.of(body.removal))
-        case Restore():
-            found |= {Topic.RESTORED.of(), *(Topic.KEY_LOST.of(key) for key in body.lost)}
-        case Body():
-            found.update(_governed(layout.actor, body))
+    # The first erasable key has a column of its own, which keeps plain events to a single row.
+    alone = len(layout.parts) == 1 == len(layout.parts[0])
+    found = set() if alone else {*map(Topic.KEY_USED.of, layout.erasable_keys()[1:])}
+    if body is not None:
+        found.update(_said(layout.actor, body))
     return found
 
 
-@lru_cache(maxsize=4096)
-def _further_keys(parts: tuple[tuple[bytes, ...], ...]) -> tuple[bytes, ...]:
-    # The first erasable key has a column of its own, which keeps plain events to a single row.
-    return tuple(map(Topic.KEY_USED.of, Layout(0, 0, 0, "", parts).erasable_keys()[1:]))
-
-
-def _governed(actor: int, body: Body) -> Iterator[bytes]:
+def _said(actor: int, body: Body) -> Iterator[bytes]:
+    """The most frequent kinds come first."""
     if isinstance(body, control.Step):
         yield Topic.STEP_OF.of(body.intent)
     match body:
+        case Named():
+            pass
+        case KeyAdded():
+            if len(body.key) != KEY_ID_SIZE or body.subject < 0 or is_erasable(body.key) != (body.subject > 0):
+                raise ValueError("the key's scope does not fit its owner")
+            yield Topic.KEY_ADDED + body.key
+            yield Topic.KEY_OF_SUBJECT.of(body.subject)
         case control.Intent():
             yield from map(Topic.INTENT_ON.of, body.resources)
         case control.Decision():
@@ -144,6 +129,19 @@ def _governed(actor: int, body: Body) -> Iterator[bytes]:
             yield Topic.HOLD_ON.of()
         case control.Hold() | control.Release():
             yield from (Topic.HOLD_ON.of(), Topic.HOLD_ON.of(body.target))
+        case Removal():
+            if not all(map(is_erasable, body.keys)):
+                raise ValueError("a removal lists a key of the tenant")
+            yield from map(Topic.KEY_REMOVED.of, body.keys)
+            yield from (Topic.PART_REMOVED.of(record) for record, _ in body.parts)
+            yield from map(Topic.LOOKUP_REMOVED.of, body.lookups)
+            yield from (Topic.KEY_FROZEN.of(*each) for key in body.frozen for each in ((), (key,)))
+            yield from map(Topic.KEY_REVISED.of, body.revised)
+            yield from (Topic.REPLACED.of(record) for record, _, _ in body.replaced)
+        case Completion():
+            yield Topic.COMPLETED.of(body.removal)
+        case Restore():
+            yield from (Topic.RESTORED.of(), *map(Topic.KEY_LOST.of, body.lost))
 
 
 def _changes(actor: int, resources: tuple[int, ...]) -> Iterator[bytes]:
@@ -153,4 +151,4 @@ def _changes(actor: int, resources: tuple[int, ...]) -> Iterator[bytes]:
 
 def lookup_of(body: Body | None) -> bytes | None:
     """The commitment to the directory entry that a record introduces."""
-    return body.lookup if isinstance(body, KeyAdded | Named) else None
+    return body.lookup if isinstance(body, (KeyAdded, Named)) else None

@@ -1,6 +1,8 @@
 """Key ids: 16 bytes, of which the first says whether the key can ever be destroyed."""
 
+from collections.abc import Callable
 from enum import IntEnum
+from operator import methodcaller
 
 KEY_ID_SIZE = 16
 
@@ -10,5 +12,4 @@ class Scope(IntEnum):
     SUBJECT = 1
 
 
-def is_erasable(key: bytes) -> bool:
-    return key[0] == Scope.SUBJECT
+is_erasable: Callable[[bytes], bool] = methodcaller("startswith", bytes([Scope.SUBJECT]))

@@ -1,10 +1,11 @@
 """The bytes of a record in format 1, and its hash. docs/format.md is the specification."""
 
 import struct
-from collections.abc import Sequence
-from functools import lru_cache
+from collections.abc import Callable, Iterable, Sequence
+from functools import lru_cache, partial
 from hashlib import sha256
-from typing import NamedTuple
+from itertools import chain
+from typing import Any, NamedTuple
 
 from cenotaph.proofs.keyid import KEY_ID_SIZE, is_erasable
 
@@ -25,9 +26,11 @@ SIGNED_CONTROL = 1
 MUST_UNDERSTAND = 1
 
 _FIXED = struct.Struct(">QQQq16s16sBII")
+_pack = _FIXED.pack
 _LAYOUT = struct.Struct(">BIQHB")
 _U16 = struct.Struct(">H")
 _U32 = struct.Struct(">I")
+_KEY = f"{KEY_ID_SIZE}s"
 
 
 class Layout(NamedTuple):
@@ -42,15 +45,21 @@ class Layout(NamedTuple):
 
     def encode(self) -> bytes:
         source = self.source.encode("ascii")
-        fixed = _LAYOUT.pack(self.flags, self.schema_version, self.actor, len(self.parts), len(source))
-        return fixed + source + b"".join(_U16.pack(len(keys)) + b"".join(keys) for keys in self.parts)
+        pieces = [_LAYOUT.pack(self.flags, self.schema_version, self.actor, len(self.parts), len(source)), source]
+        for keys in self.parts:
+            pieces += _U16.pack(len(keys)), *keys
+        return b"".join(pieces)
 
     def keys(self) -> list[bytes]:
-        return list(dict.fromkeys(key for keys in self.parts for key in keys))
+        return [*dict.fromkeys(chain(*self.parts))]
 
     def erasable_keys(self) -> list[bytes]:
         """The keys under which the record is indexed."""
-        return [key for key in self.keys() if is_erasable(key)]
+        return [*filter(is_erasable, self.keys())]
+
+    def key(self) -> bytes | None:
+        """The first of those, which has a column of its own."""
+        return next(filter(is_erasable, chain(*self.parts)), None)
 
 
 @lru_cache(maxsize=4096)
@@ -62,9 +71,9 @@ def decode_layout(raw: bytes) -> Layout:
         source = raw[_LAYOUT.size : at].decode("ascii")
         parts = []
         for _ in range(count):
-            start = at + _U16.size
-            at = start + KEY_ID_SIZE * _U16.unpack_from(raw, at)[0]
-            parts.append(tuple(raw[key : key + KEY_ID_SIZE] for key in range(start, at, KEY_ID_SIZE)))
+            (needs,) = _U16.unpack_from(raw, at)
+            parts.append(struct.unpack_from(_KEY * needs, raw, at + _U16.size))
+            at += _U16.size + KEY_ID_SIZE * needs
     except struct.error:
         raise ValueError("the layout is cut short") from None
     if at != len(raw) or count > MAX_PARTS or not all(parts):
@@ -103,18 +112,22 @@ class Record(NamedTuple):
 
     @property
     def digests(self) -> list[bytes]:
-        return [self.detail[at : at + HASH_SIZE] for at in range(ID_SIZE, self._body_start, HASH_SIZE)]
+        return [self.detail[at : at + HASH_SIZE] for at in range(ID_SIZE, self.body_start, HASH_SIZE)]
 
     @property
     def body(self) -> bytes:
-        return self.detail[self._body_start : -SIGNATURE_SIZE if self.stream == SIGNED_CONTROL else None]
+        return self.detail[self.body_start : -SIGNATURE_SIZE if self.stream == SIGNED_CONTROL else None]
 
     @property
-    def _body_start(self) -> int:
-        return ID_SIZE + HASH_SIZE * len(self.shape.parts)
+    def body_start(self) -> int:
+        return ID_SIZE + HASH_SIZE * len(decode_layout(self.layout).parts)
 
     def leaf(self, previous: bytes) -> bytes:
         return leaf(previous, *self[:9])
+
+
+to_record: Callable[[Iterable[Any]], Record] = partial(tuple.__new__, Record)
+"""`Record._make`, at a third of its cost."""
 
 
 def causation_in(detail: bytes) -> bytes | None:
@@ -135,11 +148,8 @@ def leaf(
     detail: bytes,
 ) -> bytes:
     """The previous hash and the envelope: everything that a record's hash covers."""
-    name = kind.encode("ascii")
-    fixed = _FIXED.pack(
-        position, stream, version, time, event_id, correlation or NO_ID, len(name), len(layout), len(detail)
-    )
-    return b"".join((previous, fixed, name, layout, detail))
+    fixed = _pack(position, stream, version, time, event_id, correlation or NO_ID, len(kind), len(layout), len(detail))
+    return b"".join((previous, fixed, kind.encode("ascii"), layout, detail))
 
 
 def parse_leaf(raw: bytes) -> tuple[bytes, Record]:
@@ -168,7 +178,7 @@ def parse_leaf(raw: bytes) -> tuple[bytes, Record]:
         raw[detail_at:],
         b"",
         link(raw),
-        next(iter(decode_layout(layout).erasable_keys()), None),
+        decode_layout(layout).key(),
     )
 
 

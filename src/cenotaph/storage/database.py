@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import cache, partial
-from typing import Any, ClassVar, TypeVar, cast
+from typing import Any, ClassVar, TypeVar, TypeVarTuple, cast
 
 from sqlalchemy import ClauseElement, Dialect, Engine, Table
 from sqlalchemy.exc import DBAPIError
@@ -20,7 +20,10 @@ Statement = tuple[Callable[..., ClauseElement], *tuple[Hashable, ...]]
 Rows = list[Any]
 """Tuples, in the order of a statement's columns."""
 
+Inserts = Sequence[tuple[Table, Rows]]
+
 T = TypeVar("T")
+Ts = TypeVarTuple("Ts")
 
 
 @cache
@@ -38,8 +41,11 @@ class Connection(ABC):
         self._compiled = partial(_compiled, database.dialect)
 
     def run(self, statement: Statement, **values: Any) -> Rows:
+        return self.run_with(statement, values)
+
+    def run_with(self, statement: Statement, values: dict[str, Any]) -> Rows:
         sql, constants = self._compiled(statement)
-        return self.execute(sql, constants | values)
+        return self.execute(sql, constants | values if constants else values)
 
     def run_many(self, statement: Statement, values: Sequence[dict[str, Any]]) -> None:
         if values:
@@ -53,6 +59,17 @@ class Connection(ABC):
         while rows := cursor.fetchmany(64):
             yield rows
         cursor.close()
+
+    def append(self, previous: bytes, first: tuple[Any, ...], rest: Inserts) -> bool:
+        """Commit a record and further rows, if `previous` is the head's hash. False may also mean "busy"."""
+        if self.fit(rest):
+            return self.append_at_once(previous, first, rest)
+        self.begin(first[0])
+        added = self.append_at_once(previous, first, ())
+        for table, rows in rest if added else ():
+            self.insert(table, rows)
+        self.execute("COMMIT")
+        return added
 
     @abstractmethod
     def lazy_cursor(self) -> Any: ...
@@ -68,8 +85,12 @@ class Connection(ABC):
         """Add rows, whose values are in the order of the table's columns."""
 
     @abstractmethod
-    def append(self, previous: bytes, first: tuple[Any, ...], rest: Sequence[tuple[Table, Rows]]) -> bool:
-        """Commit a record and further rows, if `previous` is the head's hash. False may also mean "busy"."""
+    def fit(self, rest: Inserts) -> bool:
+        """Whether `append_at_once` can take these further rows."""
+
+    @abstractmethod
+    def append_at_once(self, previous: bytes, first: tuple[Any, ...], rest: Inserts) -> bool:
+        """`append`, as one statement."""
 
     @abstractmethod
     def begin(self, lock: int | None) -> None:
@@ -146,14 +167,14 @@ class Database(ABC):
     def read(self, statement: Statement, **values: Any) -> Rows:
         # Idle connections die with a server restart, so one failure says nothing yet.
         try:
-            return self.using(lambda connection: connection.run(statement, **values))
+            return self.using(Connection.run_with, statement, values)
         except DatabaseUnavailableError:
-            return self.using(lambda connection: connection.run(statement, **values))
+            return self.using(Connection.run_with, statement, values)
 
-    def using(self, work: Callable[[Connection], T]) -> T:
+    def using(self, work: Callable[[Connection, *Ts], T], *arguments: *Ts) -> T:
         connection = self._acquire()
         try:
-            result = work(connection)
+            result = work(connection, *arguments)
         except BaseException as error:
             self._discard(connection, error)
             raise

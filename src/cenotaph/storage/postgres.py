@@ -1,7 +1,7 @@
 """PostgreSQL through psycopg 3: prepared statements, binary values, and one round trip for a commit."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import cache
 from hashlib import sha256
 from itertools import accumulate
@@ -22,7 +22,7 @@ from cenotaph.errors import (
 )
 from cenotaph.storage import arrays
 from cenotaph.storage.annex import Annex
-from cenotaph.storage.database import Connection, Database, Rows, Watch
+from cenotaph.storage.database import Connection, Database, Inserts, Rows, Watch
 from cenotaph.storage.tables import events, marks, metadata
 
 _LOCK_SPACE = 0x43454E4F
@@ -118,16 +118,12 @@ class _Connection(Connection):
         for some in arrays.portions(rows):
             self._write(_insert(table), arrays.columns(table, some))
 
-    def append(self, previous: bytes, first: tuple[Any, ...], rest: Sequence[tuple[Table, Rows]]) -> bool:
-        if all(arrays.fit(rows) for _, rows in rest):
-            columns = [column for table, rows in rest for column in arrays.columns(table, rows)]
-            return self._write(_append(tuple([table for table, _ in rest])), [*first, previous, *columns]) > 0
-        self.begin(first[0])
-        added = self.append(previous, first, ())
-        for table, rows in rest if added else ():
-            self.insert(table, rows)
-        self.execute("COMMIT")
-        return added
+    def fit(self, rest: Inserts) -> bool:
+        return all(arrays.fit(rows) for _, rows in rest)
+
+    def append_at_once(self, previous: bytes, first: tuple[Any, ...], rest: Inserts) -> bool:
+        columns = [column for table, rows in rest for column in arrays.columns(table, rows)]
+        return self._write(_append(tuple([table for table, _ in rest])), [*first, previous, *columns]) > 0
 
     def _write(self, sql: str, values: list[Any]) -> int:
         cursor = self._cursors.get(sql) or self._cursors.setdefault(sql, psycopg.RawCursor(self._driver))
@@ -157,10 +153,14 @@ class Postgres(Database):
             raise InputError("the database URL is not a valid PostgreSQL connection string") from None
 
     def _open(self, *, autocommit: bool = False) -> psycopg.Connection[Any]:
-        if not self._own_sessions:
-            _require_own_sessions(self._options)
-            self._own_sessions = True
-        return psycopg.connect(**self._options, autocommit=autocommit)
+        with ExitStack() as undo:
+            driver = undo.enter_context(closing(psycopg.connect(**self._options, autocommit=True)))
+            if not self._own_sessions:
+                _require_own_sessions(driver, self._options)
+                self._own_sessions = True
+            driver.autocommit = autocommit
+            undo.pop_all()
+        return driver
 
     def connect(self) -> Connection:
         driver = self._open(autocommit=True)
@@ -227,22 +227,21 @@ class Postgres(Database):
         """Dead rows are left to autovacuum: a vacuum costs as much as the table, not as the erasure."""
 
 
-def _require_own_sessions(options: dict[str, Any]) -> None:
+def _require_own_sessions(one: psycopg.Connection[Any], options: dict[str, Any]) -> None:
     """Prepared statements, settings and consumers' locks belong to a session, so a pooler must not share those."""
 
     def backend(driver: psycopg.Connection[Any]) -> Any:
         return driver.execute("SELECT pg_backend_pid()", prepare=False).fetchall()[0][0]
 
-    with psycopg.connect(**options, autocommit=True) as one:
-        # Only a pooler announces another process than the one that answers.
-        if (first := backend(one)) == one.info.backend_pid:
-            return
-        with psycopg.connect(**options, autocommit=True) as other:
-            second = backend(other)
-            if first == second or any((backend(one), backend(other)) != (first, second) for _ in range(4)):
-                raise InputError(
-                    "the database is behind a pooler that shares sessions: connect directly, or set pool_mode = session"
-                )
+    # Only a pooler announces another process than the one that answers.
+    if (first := backend(one)) == one.info.backend_pid:
+        return
+    with psycopg.connect(**options, autocommit=True) as other:
+        second = backend(other)
+        if first == second or any((backend(one), backend(other)) != (first, second) for _ in range(4)):
+            raise InputError(
+                "the database is behind a pooler that shares sessions: connect directly, or set pool_mode = session"
+            )
 
 
 def _schemas() -> ClauseElement:

@@ -3,14 +3,14 @@
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
-from itertools import islice
+from operator import itemgetter
 from typing import Any, NamedTuple
 
+import msgspec
 from sqlalchemy import Table
 
 from cenotaph.proofs.control import Named
-from cenotaph.proofs.record import Record
+from cenotaph.proofs.record import Record, to_record
 from cenotaph.storage import statements, tables
 from cenotaph.storage.database import Connection, Database, Rows, Statement
 
@@ -20,6 +20,8 @@ _PAGE_BYTES = 16 * 2**20
 _PARTS = Record._fields.index("parts")
 _RECORD = tuple(column.name for column in tables.events.columns)[1:]
 _PLACES = [f"v{n}" for n in range(PAGE)]
+_SIZES = (1, 5, 25, 125, PAGE)
+_parts_of = itemgetter(_PARTS)
 
 
 class Head(NamedTuple):
@@ -28,26 +30,30 @@ class Head(NamedTuple):
     time: int
 
 
-@dataclass(slots=True)
-class Writes:
+class Writes(msgspec.Struct):
     """What one transaction changes. Rows of `events` carry their tenant; the others get it here."""
 
-    events: Rows = field(default_factory=list)
-    marks: list[tuple[bytes, int]] = field(default_factory=list)
-    names: list[tuple[bytes, int, bytes]] = field(default_factory=list)
-    names_removed: list[int] = field(default_factory=list)
-    markers: list[bytes] = field(default_factory=list)
-    markers_removed: list[bytes] = field(default_factory=list)
-    others: list[Callable[[Connection], None]] = field(default_factory=list)
+    events: Rows = []
+    marks: list[tuple[bytes, int]] = []
+    names: list[tuple[bytes, int, bytes]] = []
+    names_removed: list[int] = []
+    markers: list[bytes] = []
+    markers_removed: list[bytes] = []
+    others: list[Callable[[Connection], None]] = []
 
     def beyond_inserts(self) -> bool:
         return bool(self.names_removed or self.markers or self.markers_removed or self.others)
 
 
 def _listed(values: list[Any]) -> dict[str, Any]:
-    """Pad to a power of four, so that lists of any length share a handful of prepared statements."""
-    size = min(PAGE, 4 ** (((len(values) - 1).bit_length() + 1) // 2))
-    return dict(zip(_PLACES, values + [None] * (size - len(values)), strict=False))
+    """Padded, so that lists of any length share a handful of prepared statements."""
+    padding = [None] * (_SIZES[bisect_left(_SIZES, len(values))] - len(values))
+    return dict(zip(_PLACES, values + padding, strict=False))
+
+
+def _pointed(rows: Rows) -> Rows:
+    at = -len(_RECORD)
+    return [(*row[:at], None if row[at] is None else to_record(row[at:])) for row in rows]
 
 
 class Records:
@@ -127,13 +133,13 @@ class Records:
             **listed,
         )
         size = 0
-        for at in [at for at, row in enumerate(rows) if row[_PARTS] is None]:
-            row = rows[at]
-            [(parts,)] = self.among(tables.events, "position", [row[0]], "parts") or [(b"",)]
-            rows[at] = (*row[:_PARTS], parts, *row[_PARTS + 1 :])
-            size += len(parts)
-            if size > _PAGE_BYTES:
-                return rows[: at + 1], True
+        for at, row in enumerate(() if all(map(_parts_of, rows)) else rows):
+            if row[_PARTS] is None:
+                [(parts,)] = self.among(tables.events, "position", [row[0]], "parts") or [(b"",)]
+                rows[at] = (*row[:_PARTS], parts, *row[_PARTS + 1 :])
+                size += len(parts)
+                if size > _PAGE_BYTES:
+                    return rows[: at + 1], True
         return rows, len(rows) == limit
 
     def pages(self, after: int = 0, before: int = END, **filters: Any) -> Iterator[Rows]:
@@ -147,17 +153,17 @@ class Records:
 
     def scan(self, after: int = 0, before: int = END, **filters: Any) -> Iterator[Record]:
         for rows in self.pages(after, before, **filters):
-            yield from map(Record._make, rows)
+            yield from map(to_record, rows)
 
     def last(self, **filters: Any) -> Record | None:
         rows, _ = self.page(limit=1, backwards=True, **filters)
-        return Record._make(rows[0]) if rows else None
+        return to_record(rows[0]) if rows else None
 
     def at(self, positions: Collection[int]) -> dict[int, Record]:
-        return {row[0]: Record._make(row) for row in self.among(tables.events, "position", positions, *_RECORD)}
+        return {row[0]: to_record(row) for row in self.among(tables.events, "position", positions, *_RECORD)}
 
     def with_ids(self, ids: Collection[bytes]) -> dict[bytes, Record]:
-        records = map(Record._make, self.among(tables.events, "id", ids, *_RECORD))
+        records = map(to_record, self.among(tables.events, "id", ids, *_RECORD))
         return {record.id: record for record in records}
 
     def hashes(self, after: int, last: int) -> list[bytes]:
@@ -177,14 +183,16 @@ class Records:
         rows = self.database.read(statement, tenant=self.tenant, value=value, after=after, before=before, limit=limit)
         return [row[0] for row in rows]
 
-    def pointing(self, table: Table, name: str, values: Iterable[Any]) -> Rows:
-        """Rows of a side table, less the tenant, each followed by the record that it points to or by None.
+    def marks(self, topics: Iterable[bytes]) -> Rows:
+        """Each mark's topic and position, and the record there.
 
-        Signed records are left out, as None: one can be long, and have many rows point to it.
+        Signed records are left out, as None: one can be long, and have many marks point to it.
         """
-        width = len(table.columns) - 1
-        rows = self._listing((statements.pointing, table, name), values)
-        return [(*row[:width], None if row[width] is None else Record._make(row[width:])) for row in rows]
+        return _pointed(self._listing((statements.pointing, tables.marks, "topic"), topics))
+
+    def directory(self, hashes: Iterable[bytes]) -> Rows:
+        """Each entry's tag, position, salt and record; and each forgotten-marker, with None for the rest."""
+        return _pointed(self._listing((statements.directory,), hashes))
 
     def markers(self) -> list[bytes]:
         return [row[0] for row in self.where(tables.forgotten, "marker")]
@@ -207,9 +215,9 @@ class Records:
 
     def _listing(self, statement: Statement, values: Iterable[Any]) -> Rows:
         rows: Rows = []
-        remaining = iter(dict.fromkeys(values))
-        while chunk := list(islice(remaining, PAGE)):
-            listed = _listed(chunk)
+        distinct = [*dict.fromkeys(values)]
+        for at in range(0, len(distinct), PAGE):
+            listed = _listed(distinct[at : at + PAGE])
             rows += self.database.read((*statement, len(listed)), tenant=self.tenant, **listed)
         return rows
 
@@ -235,7 +243,7 @@ class Records:
         """Commit only if `head` is still the head, and say whether it was."""
         if writes.events and not writes.beyond_inserts():
             rest = self._inserts(writes.events[1:], writes)
-            return self.database.using(lambda connection: connection.append(head.hash, writes.events[0], rest))
+            return self.database.using(Connection.append, head.hash, writes.events[0], rest)
         with self.database.transaction(self.tenant) as connection:
             if self.head(connection) != head:
                 return False
@@ -256,7 +264,7 @@ class Records:
         if writes.marks:
             inserts.append((tables.marks, [(topic, self.tenant, position) for topic, position in writes.marks]))
         if writes.names:
-            inserts.append((tables.names, [(tag, self.tenant, *entry) for tag, *entry in writes.names]))
+            inserts.append((tables.names, [(tag, self.tenant, at, salt) for tag, at, salt in writes.names]))
         return inserts
 
     def add(self, connection: Connection, table: Table, rows: list[dict[str, Any]]) -> None:

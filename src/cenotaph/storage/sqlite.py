@@ -23,7 +23,7 @@ from cenotaph.errors import (
     NotFoundError,
 )
 from cenotaph.storage.annex import Annex
-from cenotaph.storage.database import Connection, Database, Rows, Watch
+from cenotaph.storage.database import Connection, Database, Inserts, Rows, Watch
 from cenotaph.storage.tables import events
 
 _LOCK_WAIT_SECONDS = 60
@@ -71,15 +71,11 @@ class _Connection(Connection):
             some = rows[at : at + _ROWS_AT_ONCE]
             self._driver.execute(_insert(table, len(some)), [*chain.from_iterable(some)])
 
-    def append(self, previous: bytes, first: tuple[Any, ...], rest: Sequence[tuple[Table, Rows]]) -> bool:
-        if rest:
-            self.begin(first[0])
-        added = self._driver.execute(_APPEND_ONE, (*first, previous)).rowcount == 1
-        if rest:
-            for table, rows in rest if added else ():
-                self.insert(table, rows)
-            self._driver.execute("COMMIT")
-        return added
+    def fit(self, rest: Inserts) -> bool:
+        return not rest
+
+    def append_at_once(self, previous: bytes, first: tuple[Any, ...], rest: Inserts) -> bool:
+        return self._driver.execute(_APPEND_ONE, (*first, previous)).rowcount == 1
 
     def begin(self, lock: int | None) -> None:
         self._driver.execute("BEGIN" if lock is None else "BEGIN IMMEDIATE")

@@ -17,10 +17,11 @@ from sqlalchemy import (
     null,
     select,
     text,
+    union_all,
 )
 
 from cenotaph.proofs.record import PLAIN_CONTROL, SIGNED_CONTROL
-from cenotaph.storage.tables import checkpoints, events, marks, snapshots
+from cenotaph.storage.tables import checkpoints, events, forgotten, marks, names, snapshots
 
 INLINE_BYTES = 32_768
 """Larger payloads are left out of a page and fetched one by one, which bounds a page's memory."""
@@ -133,11 +134,18 @@ def among(table: Table, name: str, wanted: tuple[str, ...], count: int) -> Claus
     return _looked_up(select(*(table.c[each] for each in wanted)), table, name, count)
 
 
-def pointing(table: Table, name: str, count: int) -> ClauseElement:
+def pointing(table: Table, name: str, count: int) -> Select[Any]:
     own = [each for each in table.columns if each.name != "tenant"]
     unsigned = events.c.stream + text("0") == text(str(PLAIN_CONTROL))
     target = (events.c.tenant == table.c.tenant) & (events.c.position == table.c.position) & unsigned
     return _looked_up(select(*own, *_COLUMNS).select_from(table.outerjoin(events, target)), table, name, count)
+
+
+def directory(count: int) -> ClauseElement:
+    """Entries by their tags and, with NULL for all else, forgotten-markers: one round trip for a new person."""
+    entries = pointing(names, "tag", count)
+    blanks = [null() for _ in entries.selected_columns][1:]
+    return union_all(entries, _looked_up(select(forgotten.c.marker, *blanks), forgotten, "marker", count))
 
 
 def between(table: Table, name: str, wanted: tuple[str, ...]) -> ClauseElement:
