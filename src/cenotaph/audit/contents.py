@@ -1,8 +1,9 @@
 """The check of what lies outside the hash: sealed parts, the key column and the side tables."""
 
 import struct
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from hashlib import sha256
+from operator import itemgetter
 
 from cenotaph.audit import tree
 from cenotaph.audit.walk import Walked
@@ -25,6 +26,7 @@ from cenotaph.storage import tables
 from cenotaph.storage.records import END
 
 _FRAME = 4
+_layout_of = itemgetter(7)
 _CACHED_LAYOUTS = 50_000
 
 
@@ -63,7 +65,10 @@ class Removals:
                 self.pending.discard(body.removal)
 
     def first(self, *covered: object) -> int | None:
-        return min((self._covers[each] for each in covered if each in self._covers), default=None)
+        return min(filter(None, map(self._covers.get, covered)), default=None)
+
+    def cover(self, things: Iterable[object]) -> bool:
+        return not self._covers.keys().isdisjoint(things)
 
     def any_parts(self) -> set[bytes]:
         """The ids of the records that lost a part on its own."""
@@ -101,8 +106,8 @@ class Contents:
         if len(self._layouts) > _CACHED_LAYOUTS:
             self._layouts.clear()
         shape = decode_layout(layout)
-        plain = len(shape.parts) == 1 and self.removals.first(*shape.parts[0]) is None
-        found = self._layouts[layout] = next(iter(shape.erasable_keys()), None), plain, topics(shape)
+        plain = len(shape.parts) == 1 and not self.removals.cover(shape.parts[0])
+        found = self._layouts[layout] = shape.key(), plain, topics(shape)
         return found
 
     def parts(self, rows: Sequence[Row], _: Walked) -> None:
@@ -137,12 +142,14 @@ class Contents:
 
     def _require_unique(self, record: bytes, position: int, covered: object) -> None:
         """A removal cites records by id, which only an index keeps unique. It must not cover a namesake."""
-        if self.removals.first(covered) and self.cited.setdefault(record, position) != position:
+        if self.removals.cover([covered]) and self.cited.setdefault(record, position) != position:
             raise VerificationError(f"a removal cites this record's id, which {self.cited[record]:,} has too", position)
 
     def marks(self, rows: Sequence[Row], walked: Walked) -> None:
-        layouts = self._layouts
-        expected = {(topic, row[0]) for row in rows for topic in (layouts.get(row[7]) or self._learn(row[7]))[2]}
+        marked = {
+            it: marks for it in {*map(_layout_of, rows)} if (marks := (self._layouts.get(it) or self._learn(it))[2])
+        }
+        expected = {(topic, row[0]) for row in (rows if marked else ()) for topic in marked.get(row[7], ())}
         for position, body in walked.bodies.items():
             try:
                 if position <= rows[-1][0]:
@@ -187,13 +194,9 @@ class Contents:
     def strays(self) -> None:
         """Side rows that point outside the log."""
         for table in (tables.marks, tables.names):
-            for after, last in ((-END, 0), (self._end(), END - 1)):
+            for after, last in ((-END, 0), (self._records.size(), END - 1)):
                 for (position,) in self._records.between(table, "position", after, last, "position", limit=1):
-                    if not 0 < position <= self._end():
+                    if not 0 < position <= self._records.size():
                         raise VerificationError(
-                            f"the {table.name} table points to a record that is missing", self._end() + 1
+                            f"the {table.name} table points to a record that is missing", self._records.size() + 1
                         )
-
-    def _end(self) -> int:
-        head = self._records.head()
-        return head.position if head else 0

@@ -62,8 +62,7 @@ class Notary:
 
     def _extend(self, walk: Walk) -> None:
         records, walked = self._records, Walked()
-        head = records.head()
-        for rows in records.pages(walk.size, head.position + 1 if head else 0, payloads=False):
+        for rows in records.pages(walk.size, records.size() + 1, payloads=False):
             walk.feed(rows, walked)
             walked.bodies.clear()
         if walked.nodes:

@@ -89,8 +89,7 @@ def resume(state: State, checkpoint: Checkpoint) -> Walk:
     """
     records, size = state.records, checkpoint.size
     state.trust.check_origin(checkpoint)
-    head = records.head()
-    last = head.position if head else 0
+    last = records.size()
     if not 0 < size <= last:
         raise VerificationError(f"the log ends at {last:,} and a checkpoint covers {size:,} records", last + 1)
     walk = walk_from(state, size, state.trust)

@@ -3,6 +3,7 @@
 import struct
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 
 from cenotaph.errors import VerificationError
 from cenotaph.proofs.control import Body, KeyAdded, Named
@@ -10,7 +11,6 @@ from cenotaph.proofs.merkle import Frontier, Node
 from cenotaph.proofs.notes import Checkpoint
 from cenotaph.proofs.record import (
     END_OF_TIME,
-    HASH_SIZE,
     ID_SIZE,
     NO_ID,
     SIGNATURE_SIZE,
@@ -19,6 +19,7 @@ from cenotaph.proofs.record import (
     Row,
     leaf,
     link,
+    to_record,
 )
 from cenotaph.proofs.trust import Trust, body_of
 
@@ -97,11 +98,11 @@ class Walk:
                 cause = "it was changed, or the log is another tenant's" if position == 1 else "it was changed or moved"
                 raise VerificationError(f"the envelope does not match its hash: {cause}", position)
             if stream > SIGNED_CONTROL:
-                if len(detail) != (sizes.get(layout) or self._learn(Record._make(row))) or kind[:1] == "$":
+                if len(detail) != (sizes.get(layout) or self._learn(to_record(row))) or kind[:1] == "$":
                     raise VerificationError(_MALFORMED, position)
             else:
                 controls += 1
-                self._control(previous, Record._make(row), found)
+                self._control(previous, to_record(row), found)
             if (versions.get(stream) if stream else position - 1) != version - 1 and not self._assume(stream, version):
                 raise VerificationError("the record is not the next in its stream", position)
             if not latest <= time < END_OF_TIME:
@@ -150,7 +151,7 @@ class Walk:
         return size
 
     def _require_keys(self, record: Record) -> None:
-        if unseen := set(record.shape.keys()) - self._keys:
+        if unseen := {*chain(*record.shape.parts)} - self._keys:
             if not self._start:
                 raise VerificationError("the record needs a key that the log never added", record.position)
             self._assumed_keys |= unseen
@@ -211,6 +212,6 @@ class Walk:
 
 def _body_start(record: Record) -> int:
     try:
-        return ID_SIZE + HASH_SIZE * len(record.shape.parts)
+        return record.body_start
     except ValueError:
         raise VerificationError(_MALFORMED, record.position) from None

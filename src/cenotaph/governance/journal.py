@@ -177,7 +177,7 @@ class Drafting(Journal):
     ) -> Entry[B]:
         batch, text, marks = self.batch, None, self.batch.chain.writes.marks
         if keys:
-            text = batch.text(body.kind, keys, names.from_bytes(payload.encode([content])))
+            text = batch.text(body.kind, keys, payload.encode([content]))
         start = len(marks)
         record = batch.chain.control(body, actor=actor, causation=cause.id if cause else None, text=text)
         position, topics = record.position, set()

@@ -1,13 +1,14 @@
 """Users' events, sealed and chained into a batch."""
 
-import hmac
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from hashlib import sha256
 from itertools import chain, compress, repeat
 from operator import attrgetter, itemgetter
 from types import NoneType
 
 import msgspec
+from cryptography.hazmat.primitives.hashes import SHA256
+from cryptography.hazmat.primitives.hmac import HMAC
 
 from cenotaph.errors import ConflictError, NotFoundError, StaleSourceError, StaleStreamError
 from cenotaph.log import names, payload, sealing
@@ -74,7 +75,8 @@ class Appending:
         if chosen:
             self._recorded = self._view.records.with_ids(chosen)
             self._twins = len(set(chosen)) < len(chosen)
-        return [*map(self._append, appends, streams, ids)]
+        nonces = sealing.nonces(sum(map(len, map(_plaintexts_of, drafts))))
+        return [*map(self._append, appends, streams, ids, repeat(nonces))]
 
     def _uncast(self, drafts: list[Draft]) -> list[Form]:
         uncast = []
@@ -141,23 +143,25 @@ class Appending:
         if isinstance(value, bytes):
             return value
         if isinstance(value, Fingerprint):
-            return names.with_version(hmac.digest(self._id_key(form), value.digest, "sha256")[:16], 4)
+            keyed = self._id_key(form).copy()
+            keyed.update(value.digest)
+            return names.with_version(keyed.finalize()[:16], 4)
         return names.token((self._batch.entry(("id", value)) or self._introduce("id", value, form)).id)
 
-    def _id_key(self, form: Form) -> bytes:
+    def _id_key(self, form: Form) -> HMAC:
         view, mould = self._view, self._moulds[form]
         memo = (Fingerprint, mould.name_keys)
-        if memo not in view.memo:
+        keyed: HMAC | None = view.memo.get(memo)
+        if keyed is None:
             secrets = view.material(mould.name_keys) if mould.key else [view.naming_key]
-            view.memo[memo] = sealing.derive(view.state.first_link, secrets, b"id\0")
-        return bytes(view.memo[memo])
+            keyed = view.memo[memo] = HMAC(sealing.derive(view.state.first_link, secrets, b"id\0"), SHA256())
+        return keyed
 
-    def _append(self, append: Append, stream: int, ids: list[Ids]) -> Appended:
+    def _append(self, append: Append, stream: int, ids: list[Ids], nonces: Iterator[bytes]) -> Appended:
         new, moulds, recorded, twins = self._batch.chain, self._moulds, self._recorded, self._twins
         start = version = self._batch.version(stream) if stream else 0
         repeated = set()
         record = None
-        nonces = sealing.nonces(sum(map(len, map(_plaintexts_of, append.drafts))))
         for draft, (own, correlation, causation) in zip(append.drafts, ids, strict=True):
             if record := recorded.get(own) if recorded else None:
                 if not isinstance(draft.id, Fingerprint):

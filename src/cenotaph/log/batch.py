@@ -59,7 +59,7 @@ class Batch:
         version = self.versions.get(stream, self._known_versions.get(stream))
         return self.view.records.version(stream) if version is None else version
 
-    def text(self, kind: str, keys: tuple[bytes, ...], text: str) -> Text:
+    def text(self, kind: str, keys: tuple[bytes, ...], text: bytes) -> Text:
         return keys, self.view.seal(kind, control.VERSION, 0, keys, self.header), text
 
     def tenant_key(self) -> bytes:
@@ -130,7 +130,7 @@ class Batch:
         subject = entry.position if entry else self.chain.position + 1
         lookup = None if entry else self._list("subject", name)
         body = KeyAdded(key, subject, purpose, lookup, name.startswith(PROVISIONAL))
-        record = self.chain.control(body, text=self.text(body.kind, (key,), name))
+        record = self.chain.control(body, text=self.text(body.kind, (key,), names.to_bytes(name)))
         if entry is None:
             self._new_entries["subject", name] = Entry(subject, record.id)
         return Holding(subject, key)
@@ -160,7 +160,7 @@ class Batch:
 
     def introduce(self, kind: names.Kind, name: str, keys: tuple[bytes, ...]) -> Entry:
         body = Named(kind, self._list(kind, name))
-        record = self.chain.control(body, text=self.text(body.kind, keys, name))
+        record = self.chain.control(body, text=self.text(body.kind, keys, names.to_bytes(name)))
         entry = self._new_entries[kind, name] = Entry(record.position, record.id)
         if kind == "stream":
             self.versions[entry.position] = 0

@@ -28,8 +28,10 @@ from cenotaph.proofs.record import (
 )
 from cenotaph.storage.records import Head, Records, Writes
 
-Text = tuple[tuple[bytes, ...], Seal, str]
+Text = tuple[tuple[bytes, ...], Seal, bytes]
 """A control record's one part: its keys, the seal for them, and what it says."""
+
+_encode = msgspec.json.Encoder().encode
 
 
 @lru_cache(maxsize=4096)
@@ -77,26 +79,18 @@ class Chain:
     def control(
         self, body: Body, *, actor: int = 0, causation: bytes | None = None, text: Text | None = None
     ) -> Record:
-        record_id, position = names.new_id(), self.position + 1
-        part = text[1].close(record_id, names.to_bytes(text[2])) if text else b""
-        (shape, layout, key), version = _shaped(actor, text[0] if text else None), position
-        detail = (causation or NO_ID) + (sha256(part).digest() if part else b"") + msgspec.json.encode(body)
-        if body.stream == SIGNED_CONTROL:
+        own, at, keys, detail, parts = names.new_id(), self.position + 1, None, causation or NO_ID, b""
+        if text:
+            keys, seal, plaintext = text
+            part = seal.close(own, plaintext)
+            detail, parts = detail + sha256(part).digest(), frame(part)
+        shape, layout, key = _shaped(actor, keys)
+        stream, version, kind, detail = body.stream, at, body.kind, detail + _encode(body)
+        if stream == SIGNED_CONTROL:
             version = self.signed_version = (self.signed_version or self._records.version(SIGNED_CONTROL)) + 1
             blank = detail + bytes(SIGNATURE_SIZE)
-            unsigned = leaf(
-                self.hash,
-                position,
-                body.stream,
-                version,
-                self.time,
-                record_id,
-                body.kind,
-                None,
-                layout,
-                blank,
-            )
+            unsigned = leaf(self.hash, at, stream, version, self.time, own, kind, None, layout, blank)
             detail += self._sign(signed_message(unsigned))
-        self.add(body.stream, version, record_id, body.kind, None, layout, detail, part and frame(part), key)
-        self.writes.marks += zip(topics(shape, body), repeat(position))
-        return self.last()
+        self.add(stream, version, own, kind, None, layout, detail, parts, key)
+        self.writes.marks += zip(topics(shape, body), repeat(at))
+        return to_record(self._rows[-1][1:])

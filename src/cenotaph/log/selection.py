@@ -13,7 +13,7 @@ from cenotaph.log.log import Log
 from cenotaph.log.view import View
 from cenotaph.proofs.control import is_control
 from cenotaph.proofs.fold import Topic
-from cenotaph.proofs.record import Record, decode_layout
+from cenotaph.proofs.record import Record, decode_layout, to_record
 from cenotaph.storage import tables
 from cenotaph.storage.database import Rows
 from cenotaph.storage.records import END, PAGE, Records
@@ -133,7 +133,7 @@ def sealed_under(records: Records, keys: Collection[bytes], after: int, before: 
     """Pages of the records, control records too, that have a part under one of these keys."""
     for positions in merged(records, key_sources(keys), after, before, backwards=False):
         for rows in records.pages(positions=positions):
-            yield list(map(Record._make, rows))
+            yield list(map(to_record, rows))
 
 
 def select(log: Log, query: Query) -> Iterator[tuple[View, Rows]]:
@@ -236,8 +236,7 @@ def _end(records: Records, column: dict[str, Any]) -> int:
     """A read ends where the log did when it began, even if its caller appends as it goes."""
     if "stream" in column:
         return records.version(column["stream"]) + 1
-    head = records.head()
-    return head.position + 1 if head else 1
+    return records.size() + 1
 
 
 def _microseconds(moment: datetime) -> int:

@@ -5,7 +5,7 @@ from collections.abc import Collection
 from functools import cached_property
 from itertools import filterfalse, product
 from operator import itemgetter
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
 
 import msgspec
 
@@ -40,7 +40,7 @@ class Key(msgspec.Struct, frozen=True, gc=False):
     """The subjects that a provisional key has been attributed to."""
 
 
-class Marked(NamedTuple):
+class Marked(msgspec.Struct, frozen=True, gc=False):
     record: Record
     body: Body
     topics: set[bytes]
@@ -79,7 +79,7 @@ class State:
     def previous(self, record: Record) -> bytes:
         if record.position == 1:
             return self.first_link
-        return b"".join(self.records.hashes(record.position - 2, record.position - 1))
+        return self.records.hash_at(record.position - 1)
 
     def marked(self, record: Record, previous: bytes | None = None) -> Marked:
         found = self._marked.get(record.position)

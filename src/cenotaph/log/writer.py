@@ -164,7 +164,7 @@ class Writer:
         return self._records.write_onto(self._head, writes)
 
     def _holds(self, head: Head) -> bool:
-        return self._records.hashes(head.position - 1, head.position) == [head.hash]
+        return self._records.hash_at(head.position) == head.hash
 
     def _batch(self, head: Head, spare: list[bytes]) -> Batch:
         view = self._log.view(self._generation)

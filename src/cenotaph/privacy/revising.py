@@ -6,7 +6,7 @@ from typing import Any
 
 from cenotaph.errors import InputError
 from cenotaph.governance.journal import Drafting
-from cenotaph.log import names, payload
+from cenotaph.log import payload
 from cenotaph.log.events import Unreadable
 from cenotaph.log.log import Log
 from cenotaph.log.view import View
@@ -49,7 +49,7 @@ class Revision:
 
     def replace(self, record: Record, number: int, value: Any) -> None:
         batch, keys = self.journal.batch, record.shape.parts[number]
-        text = batch.text(Replacement.kind, keys, names.from_bytes(payload.encode(value)))
+        text = batch.text(Replacement.kind, keys, payload.encode(value))
         copy = batch.chain.control(Replacement(record.position, number), causation=record.id, text=text)
         self.replaced.append((record.id, number, copy.position))
         self.revised.add(keys[0])

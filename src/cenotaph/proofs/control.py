@@ -13,7 +13,7 @@ VERSION = 1
 Number = Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)]
 
 
-class Body(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
+class Body(msgspec.Struct, frozen=True, gc=False, omit_defaults=True, forbid_unknown_fields=True):
     kind: ClassVar[str]
     stream: ClassVar[int] = SIGNED_CONTROL
 

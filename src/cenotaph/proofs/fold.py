@@ -14,9 +14,9 @@ from cenotaph.proofs.record import Layout
 
 
 class _Prefix(bytes):
-    def of(self, *targets: bytes | int | str) -> bytes:
-        topic = self[:]
-        for each in targets:
+    def of(self, target: bytes | int = b"", *more: bytes | int | str) -> bytes:
+        topic = self + (target.to_bytes(8) if isinstance(target, int) else target)
+        for each in more:
             topic += each.to_bytes(8) if isinstance(each, int) else each.encode() if isinstance(each, str) else each
         return topic
 
