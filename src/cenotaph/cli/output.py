@@ -16,6 +16,7 @@ T = TypeVar("T")
 # Spaces that are wide or do not break, and the joiners that scripts and emoji need.
 _ORDINARY = re.compile("([\xa0\u202f\u3000]|[\u200c\u200d\ufe0f]{1,2})")
 _JSON = "cenotaph.json"
+_DELETE = 0x7F
 _MEASURED_ROWS = 200
 _WIDEST_COLUMN = 40
 _NARROWEST_LAST_COLUMN = 24
@@ -79,7 +80,7 @@ def json_lines(values: Iterable[Any]) -> None:
         except UnicodeEncodeError:
             line = to_json(value).encode()
         # JSON has escaped every other ASCII character that is not printable.
-        if not line.isascii() or b"\x7f" in line:
+        if not line.isascii() or _DELETE in line:
             line = inert(line.decode()).encode()
         write(line + b"\n")
 

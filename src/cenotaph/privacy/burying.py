@@ -10,12 +10,7 @@ from cenotaph.privacy.keeping import Keeper
 from cenotaph.privacy.revising import Redaction, Revision
 from cenotaph.privacy.subjects import exports_of
 from cenotaph.privacy.survey import Survey
-from cenotaph.privacy.tombstones import (
-    KEPT,
-    Erasure,
-    entomb,
-    visible,
-)
+from cenotaph.privacy.tombstones import KEPT, Erasure, entomb, visible
 from cenotaph.proofs.control import Removal
 from cenotaph.proofs.record import Record
 

@@ -5,6 +5,7 @@ A removal asks inside its own transaction, so it cannot pass a hold that committ
 
 import math
 from collections.abc import Sequence
+from functools import lru_cache
 from itertools import product
 from typing import NamedTuple
 
@@ -14,7 +15,7 @@ from cenotaph.governance.journal import Journal
 from cenotaph.proofs.control import Named, Rule, is_control
 from cenotaph.proofs.fold import Topic
 from cenotaph.proofs.keyid import is_erasable
-from cenotaph.proofs.record import Record
+from cenotaph.proofs.record import Record, decode_layout
 
 DAY = 86_400 * 10**6
 
@@ -29,13 +30,19 @@ class Part(NamedTuple):
     type: str
     time: int
     keys: tuple[bytes, ...]
-    """Its own keys; for a typed event's skeleton, those of everyone in the event."""
 
     @classmethod
     def of(cls, record: Record, number: int) -> "Part":
-        own = record.shape.parts[number]
-        keys = own if is_erasable(own[0]) else tuple(record.shape.erasable_keys())
+        keys = deciding_keys(record.layout, number)
         return cls(record.id, number, record.position, record.stream, record.type, record.time, keys)
+
+
+@lru_cache(maxsize=4096)
+def deciding_keys(layout: bytes, number: int) -> tuple[bytes, ...]:
+    """A part's own keys; for a typed event's skeleton, those of everyone in the event."""
+    shape = decode_layout(layout)
+    own = shape.parts[number]
+    return own if is_erasable(own[0]) else tuple(shape.erasable_keys())
 
 
 def rules_in_force(journal: Journal) -> tuple[Rule, ...]:

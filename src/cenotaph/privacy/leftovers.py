@@ -7,8 +7,8 @@ from cenotaph.governance.intents import Case
 from cenotaph.governance.journal import Journal
 from cenotaph.governance.protocol import Protocol
 from cenotaph.log.drafts import TEXTS
-from cenotaph.log.selection import sealed_under
 from cenotaph.privacy import people
+from cenotaph.privacy.fetching import cases_under
 from cenotaph.privacy.people import Person
 from cenotaph.proofs.control import Intent, Removal
 from cenotaph.proofs.fold import Topic
@@ -16,11 +16,6 @@ from cenotaph.proofs.record import Record
 
 READMIT = f"{OWN}readmit"
 _OPEN = ("awaiting_approval", "approved", "allowed")
-
-
-def _cases_under(journal: Journal, keys: list[bytes]) -> list[Case]:
-    pages = sealed_under(journal.view.records, keys, 0, journal.at + 1)
-    return [Case.at(journal, record.position) for page in pages for record in page if record.type == Intent.kind]
 
 
 def spent_texts(
@@ -32,7 +27,7 @@ def spent_texts(
     """
     view = journal.view
     keys = [key.id for key in view.subject_keys([TEXTS]).get(TEXTS, ())]
-    others = [case for case in _cases_under(journal, keys) if not own or case.position != own.position]
+    others = [case for case in cases_under(journal, keys) if not own or case.position != own.position]
     over = [case for case in others if case.status(time) not in _OPEN]
     if len(over) == len(others):
         return tuple({*keys, *(own.keys if own else ())}), []
@@ -67,4 +62,4 @@ def turned_away(journal: Journal, time: int, subject: int) -> Person | None:
     keys = person.keys(journal.view)
     if any(key.frozen or not key.purpose.startswith("$") for key in keys):
         return None
-    return None if any(case.status(time) in _OPEN for case in _cases_under(journal, [k.id for k in keys])) else person
+    return None if any(case.status(time) in _OPEN for case in cases_under(journal, [k.id for k in keys])) else person

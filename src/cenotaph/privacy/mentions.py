@@ -4,15 +4,18 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from cryptography.exceptions import InvalidTag
+
 from cenotaph.log import names, payload, reader
 from cenotaph.log.drafts import TEXTS
 from cenotaph.log.log import Log
+from cenotaph.log.sealing import HEADER_SIZE
 from cenotaph.log.selection import sealed_under
 from cenotaph.log.view import View
 from cenotaph.privacy.masking import Masker
 from cenotaph.proofs import control
 from cenotaph.proofs.control import Named, is_control
-from cenotaph.proofs.record import Record, split_parts
+from cenotaph.proofs.record import Record, frame, split_parts
 
 # A subject's own name is a forget's business, a replacement is reached through its event, and the rest are in force.
 _PASSED_OVER = {
@@ -26,6 +29,7 @@ _PASSED_OVER = {
     )
 }
 _EXCERPTS = 3
+_FRAME = len(frame(b""))
 
 
 @dataclass(frozen=True, slots=True, repr=False)
@@ -82,6 +86,25 @@ def keys_of(view: View, subject: int) -> set[bytes]:
     return {key.id for key in view.state.linked_keys(subject)}
 
 
+def _candidates(view: View, records: list[Record], masker: Masker) -> Iterator[Record]:
+    """Without the records of one part that open and cannot hold the text, which is nearly all of them."""
+    kinds = {(record.type, record.layout): record for record in records}
+    obstacles = view.obstacles({keys for record in kinds.values() for keys in record.shape.parts})
+    seals = {}
+    for kind, record in kinds.items():
+        if len(needs := record.shape.parts) == 1 and not obstacles[needs[0]]:
+            header = record.parts[_FRAME : _FRAME + HEADER_SIZE]
+            if header and not view.state.keys(needs[0])[needs[0][0]].revised:
+                seals[kind] = view.seal(record.type, record.shape.schema_version, 0, needs[0], header)
+    for record in records:
+        try:
+            if not masker.may_be_in(seals[record.type, record.layout].open(record.id, record.parts[_FRAME:])):
+                continue
+        except (KeyError, InvalidTag, ValueError):
+            pass  # `hits_in` knows what to make of it.
+        yield record
+
+
 def search(
     log: Log, masker: Masker, within: int | None, last: int, progress: Callable[[int, int], None] | None
 ) -> Iterator[Hit]:
@@ -91,8 +114,7 @@ def search(
         everything if within is None else sealed_under(log.records, keys_of(log.view(), within), 0, last + 1)
     ):
         view = log.view()
-        view.obstacles({keys for record in records for keys in record.shape.parts})
-        for record in records:
+        for record in _candidates(view, records, masker):
             yield from hits_in(view, record, masker)
         if progress:
             progress(records[-1].position, last)

@@ -16,12 +16,12 @@ from cenotaph.log.reader import LEASE_SECONDS
 from cenotaph.log.selection import sealed_under
 from cenotaph.log.state import State
 from cenotaph.log.writer import Writer
+from cenotaph.privacy.fetching import records_at
 from cenotaph.privacy.ledger import Ledger
 from cenotaph.projections.manager import Projections
 from cenotaph.proofs.control import Completion, Removal
-from cenotaph.proofs.record import Record, join_parts, split_parts
+from cenotaph.proofs.record import Record, decode_layout, join_parts, split_parts
 from cenotaph.storage import tables
-from cenotaph.storage.records import PAGE
 
 _PURGE_PASSES = 5
 
@@ -76,7 +76,13 @@ class Remover:
             clean = True
             for page in self._covered(tombstone, removal):
                 checked.update(record.position for record in page)
-                changes = [(r, kept) for r in page if (kept := _remainder(r, keys, parts)) != r.parts]
+                # Most records lose all that they have, which their layout is enough to tell.
+                emptied = {layout: _emptied(layout, keys) for layout in {record.layout for record in page}}
+                changes = [
+                    (record, kept)
+                    for record in page
+                    if (kept := emptied[record.layout] or _remainder(record, keys, parts)) != record.parts
+                ]
                 if changes:
                     self._log.records.purge(changes)
                     clean = False
@@ -87,12 +93,7 @@ class Remover:
     def _covered(self, tombstone: Record, removal: Removal) -> Iterator[list[Record]]:
         yield from sealed_under(self._log.records, removal.keys, 0, tombstone.position)
         found = self._log.records.among(tables.events, "id", (record for record, _ in removal.parts), "position")
-        positions = sorted(position for (position,) in found)
-        for start in range(0, len(positions), PAGE):
-            yield from (
-                list(map(Record._make, rows))
-                for rows in self._log.records.pages(positions=positions[start : start + PAGE])
-            )
+        yield from records_at(self._log.records, (position for (position,) in found))
 
     def _complete(self, tombstone: Record, removal: Removal, completion: Completion, batch: Batch) -> None:
         chain, state = batch.chain, batch.view.state
@@ -103,6 +104,11 @@ class Remover:
         retention = self._backup_retention
         until = None if retention is None else chain.time + retention // timedelta(microseconds=1)
         chain.control(replace(completion, backups_until=until), causation=tombstone.id)
+
+
+def _emptied(layout: bytes, keys: set[bytes]) -> bytes | None:
+    needs = decode_layout(layout).parts
+    return None if any(map(keys.isdisjoint, needs)) else join_parts([b""] * len(needs))
 
 
 def _remainder(record: Record, keys: set[bytes], parts: set[tuple[bytes, int]]) -> bytes:

@@ -164,15 +164,8 @@ class Register:
         subjects = _sealable(journal, names.subject(subject))
         given = {"right": right, "regime": regime, "received": (received or today).isoformat()}
         done = self._open(people.asking("request", actor, subjects, note if subjects else None, **given))
-        return next(each for each in self._caused_by(done.story[0].position))
-
-    def _caused_by(self, intent: int) -> "map[PrivacyRequest]":
-        records = self._gate.log.records
-        cause = records.at([intent])[intent].id
-        return map(
-            self.get,
-            (record.position for record in records.scan(intent, type=Petition.kind) if record.causation == cause),
-        )
+        petitions = self._gate.log.records.scan(done.position, type=Petition.kind)
+        return self.get(next(record.position for record in petitions if record.causation == done.id.bytes))
 
     def extend(self, number: int, *, reason: str, actor: str | None) -> PrivacyRequest:
         """Take the one extension that the regime allows. Tell the person why before the first due date."""

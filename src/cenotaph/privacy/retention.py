@@ -4,7 +4,7 @@ import tomllib
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 
 import msgspec
@@ -20,6 +20,7 @@ from cenotaph.log.selection import key_sources, merged
 from cenotaph.log.state import Key
 from cenotaph.log.view import View
 from cenotaph.privacy import people
+from cenotaph.privacy.fetching import records_at
 from cenotaph.privacy.keeping import DAY, Keeper, Part, Schedule, rules_in_force
 from cenotaph.privacy.revising import Revision
 from cenotaph.privacy.tombstones import Erasure, Tombstones, entomb, proposing
@@ -86,9 +87,8 @@ class _Judge:
         self._schedule = Schedule(rules_in_force(journal))
 
     def purposes(self, keys: Sequence[bytes]) -> list[str | None]:
-        return [key.purpose for key in self._view.state.keys([key for key in keys if is_erasable(key)]).values()] or [
-            None
-        ]
+        erasable = self._view.state.keys([*filter(is_erasable, keys)])
+        return [key.purpose for key in erasable.values()] or [None]
 
     def _expired(self, record: Record, purpose: str | None) -> bool:
         if is_control(record.stream) and (purpose is None or purpose.startswith("$") or record.type not in _INTENTS):
@@ -197,11 +197,10 @@ def _expire(protocol: Protocol, case: Case, positions: list[int]) -> Record | Er
     journal = protocol.journal
     view, judge, revision = journal.view, _Judge(journal, protocol.time), Revision(journal)
     touched: set[bytes] = set()
-    for start in range(0, len(positions), 256):
-        for record in view.records.scan(positions=positions[start : start + 256]):
-            for number in judge.due(record)[0]:
-                revision.remove(record, number)
-                touched.update(filter(is_erasable, record.shape.parts[number]))
+    for record in chain.from_iterable(records_at(view.records, positions)):
+        for number in judge.due(record)[0]:
+            revision.remove(record, number)
+            touched.update(filter(is_erasable, record.shape.parts[number]))
     going = set(revision.parts)
     idle = [key.id for key in view.state.keys(sorted(touched)).values() if _idle(view, key, going, judge.keeper)]
     return entomb(protocol, case, revision.removal("expiry", keys=tuple(idle))) if going else Erasure("completed")

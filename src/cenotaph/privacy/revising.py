@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import Any
 
 from cenotaph.errors import InputError
@@ -11,6 +12,7 @@ from cenotaph.log.events import Unreadable
 from cenotaph.log.log import Log
 from cenotaph.log.view import View
 from cenotaph.privacy import mentions
+from cenotaph.privacy.fetching import records_at
 from cenotaph.privacy.keeping import Keeper, Part
 from cenotaph.privacy.masking import Masker
 from cenotaph.proofs.control import Named, Removal, Replacement, is_control
@@ -94,9 +96,9 @@ class Redaction:
             positions.add(
                 view.state.body(record, Replacement).target if record.type == Replacement.kind else record.position
             )
-        for position in sorted(positions):
-            for hit in mentions.hits_in(view, view.records.at([position])[position], masker):
-                record, number = hit.record, hit.number
+        for record in chain.from_iterable(records_at(view.records, positions)):
+            for hit in mentions.hits_in(view, record, masker):
+                position, number = record.position, hit.number
                 if not going.isdisjoint(record.shape.parts[number]):
                     continue
                 if position in keeper.holds or keeper.keeps(Part.of(record, number)):

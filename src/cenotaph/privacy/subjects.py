@@ -16,10 +16,11 @@ from cenotaph.log.drafts import GOVERNANCE
 from cenotaph.log.events import Unreadable, moment
 from cenotaph.log.selection import sealed_under
 from cenotaph.privacy import people, recipients
+from cenotaph.privacy.fetching import cases_under
 from cenotaph.privacy.people import Person
 from cenotaph.privacy.retention import standing_parts
 from cenotaph.privacy.tombstones import Erasure, Find, Tombstones, approved, entomb, proposing
-from cenotaph.proofs.control import Intent, Link, Removal, Restriction, is_control
+from cenotaph.proofs.control import Link, Removal, Restriction, is_control
 from cenotaph.proofs.fold import Topic
 from cenotaph.proofs.record import Record
 
@@ -59,8 +60,7 @@ class Dossier:
 def exports_of(journal: Journal, person: Person) -> list[Record]:
     """The intents of the exports that went ahead."""
     keys = [key.id for key in person.keys(journal.view) if key.purpose == GOVERNANCE]
-    pages = sealed_under(journal.view.records, keys, 0, journal.at + 1)
-    cases = (Case.at(journal, record.position) for page in pages for record in page if record.type == Intent.kind)
+    cases = cases_under(journal, keys)
     return [case.record for case in cases if case.body.action == EXPORT and case.status(0) == "succeeded"]
 
 

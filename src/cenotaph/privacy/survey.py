@@ -1,6 +1,6 @@
 """Everything in a log that must go with one person, and which of it has to stay for now."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from itertools import takewhile
 from typing import NamedTuple
 
@@ -11,7 +11,7 @@ from cenotaph.log.drafts import GOVERNANCE
 from cenotaph.log.selection import sealed_under
 from cenotaph.log.state import Key
 from cenotaph.log.view import View
-from cenotaph.privacy.keeping import Keeper, Part
+from cenotaph.privacy.keeping import Keeper, Part, deciding_keys
 from cenotaph.privacy.people import Person
 from cenotaph.proofs.control import Facts, Intent, KeyAdded, Named, Replacement, is_control
 from cenotaph.proofs.fold import Topic
@@ -38,7 +38,8 @@ class Survey:
         self.keys: list[Key] = []
         self._parts: list[Part] = []
         """Those under the keys that are still in the database. A replacement stands as its event would."""
-        self._events: dict[int, Record] = {}
+        self._events: dict[int, tuple[int, str, int]] = {}
+        """The stream, type and time of each."""
         self._telling: dict[int, Record] = {}
         """The names that spell out one of the person's identifiers."""
         self._resources: dict[int, int] = {}
@@ -89,20 +90,15 @@ class Survey:
         self._resources[resource] = max(known, journal.at)
 
     def _add(self, view: View, record: Record, own: set[bytes]) -> None:
-        needs = record.shape.parts
-        try:
-            present = [bool(part) for part in split_parts(record.parts, len(needs))]
-        except ValueError:
-            present = [True] * len(needs)  # Damage is no reason to leave it.
+        needs, standing = record.shape.parts, (record.stream, record.type, record.time)
+        position = record.position
         if not is_control(record.stream):
-            self._events[record.position] = record._replace(parts=b"", detail=b"")
-        for number in (number for number, keys in enumerate(needs) if present[number] and not own.isdisjoint(keys)):
-            part = Part.of(record, number)
-            if record.type == Replacement.kind and (
-                event := self._events.get(view.state.body(record, Replacement).target)
-            ):
-                part = part._replace(position=event.position, stream=event.stream, type=event.type, time=event.time)
-            self._parts.append(part)
+            self._events[position] = standing
+        elif record.type == Replacement.kind and (at := view.state.body(record, Replacement).target) in self._events:
+            position, standing = at, self._events[at]
+        for number in _present(record.parts, len(needs)):
+            if not own.isdisjoint(needs[number]):
+                self._parts.append(Part(record.id, number, position, *standing, deciding_keys(record.layout, number)))
 
     def _judge(self, view: View, positions: set[int]) -> None:
         labels = view.labels(positions - self._judged)
@@ -165,6 +161,16 @@ class Survey:
             len({part.position for part in kept if not is_control(part.stream)}),
             len(set(events.values())),
         )
+
+
+def _present(parts: bytes, count: int) -> Sequence[int]:
+    """The parts that are not purged. Damage is no reason to leave one."""
+    if count == 1:
+        return (0,) if any(parts) else ()
+    try:
+        return [number for number, part in enumerate(split_parts(parts, count)) if part]
+    except ValueError:
+        return range(count)
 
 
 def _names_used(view: View, page: list[Record]) -> set[int]:
