@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 from cenotaph.home import Home, without_secrets
 from cenotaph.log.log import Log
-from cenotaph.privacy.recovery import anchored
-from cenotaph.privacy.tombstones import HOUSEKEEPING
+from cenotaph.privacy.currency import anchored
+from cenotaph.privacy.ledger import NOT_ERASURES
 from cenotaph.proofs.control import KeyAdded, Removal
 from cenotaph.proofs.record import FORMAT
 from cenotaph.proofs.trust import body_of
@@ -42,7 +42,7 @@ def gather(log: Log, home: Home) -> Status:
                 case KeyAdded(subject=subject, purpose=purpose, provisional=False) if not purpose.startswith("$"):
                     subjects.add(subject)
                 case Removal(subjects=erased, cause=cause):
-                    erasures += cause not in (*HOUSEKEEPING, "restriction")
+                    erasures += cause not in NOT_ERASURES
                     subjects.difference_update(erased)
     return Status(
         str(home.path),

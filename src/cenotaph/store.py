@@ -29,7 +29,7 @@ from cenotaph.log.genesis import create_tenant
 from cenotaph.log.log import Log
 from cenotaph.log.selection import Filters, Query, Topics, stream_number
 from cenotaph.log.subscription import Subscription
-from cenotaph.privacy import recovery
+from cenotaph.privacy import currency
 from cenotaph.privacy.desk import Desk
 from cenotaph.privacy.ledger import Ledger
 from cenotaph.privacy.recovery import Reconciliation
@@ -179,7 +179,7 @@ class Store:
             if self._serving is None:
                 new = self.tenant not in self.tenants()
                 if new and self._vanished():
-                    raise RestoredError(f"the database no longer has this tenant. {recovery.ADVICE}", 1)
+                    raise RestoredError(f"the database no longer has this tenant. {currency.ADVICE}", 1)
                 serving = self._wire(create=create)
                 serving.start()
                 self._serving = serving
@@ -368,11 +368,11 @@ class Store:
             VerificationError: With the first bad position and its cause.
         """
         demands = Demands.of(checkpoint, key, witnesses, timestamp_roots)
-        anchor = recovery.anchored(self._keys, self.tenant)
+        anchor = currency.anchored(self._keys, self.tenant)
         further = [partial(deep_check.check, self._wire().log)] if deep else []
         report = self._auditor.examine(demands, anchor, since, further, progress)
         tenant = self._wire()
-        recovery.require_current(tenant.log, tenant.ledger)
+        currency.require_current(tenant.log, tenant.ledger)
         return report
 
     def checkpoint(self) -> Checkpoint:

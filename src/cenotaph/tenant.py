@@ -25,10 +25,11 @@ from cenotaph.log.genesis import TENANT_PURPOSE
 from cenotaph.log.log import Log
 from cenotaph.log.writer import Writer
 from cenotaph.privacy import people
+from cenotaph.privacy.currency import require_current
 from cenotaph.privacy.desk import Desk
 from cenotaph.privacy.forgetting import Eraser
 from cenotaph.privacy.ledger import Ledger
-from cenotaph.privacy.recovery import Reconciler, require_current
+from cenotaph.privacy.recovery import Reconciler
 from cenotaph.privacy.removing import Remover
 from cenotaph.privacy.tombstones import Tombstones
 from cenotaph.projections.manager import Projections

@@ -232,7 +232,8 @@ def test_text_that_the_terminal_cannot_encode_is_spelled_out(local_site, monkeyp
 
 
 def commands(group, path=()):
-    for name, command in group.commands.items():
+    for name in group.list_commands(None):
+        command = group.get_command(None, name)
         yield from commands(command, (*path, name)) if isinstance(command, click.Group) else [(*path, name)]
 
 
@@ -245,7 +246,7 @@ def test_every_help_page_has_an_example_of_its_command(local_site):
 def test_the_help_lists_each_command_once_and_in_full(local_site):
     shown = local_site.cli("--help").stdout
 
-    assert sorted(re.findall(r"^  ([a-z][a-z-]+)  ", shown, re.MULTILINE)) == sorted(main.commands)
+    assert sorted(re.findall(r"^  ([a-z][a-z-]+)  ", shown, re.MULTILINE)) == main.list_commands(None)
     assert re.search(r"^For auditors:\n  verify ", shown, re.MULTILINE)
     assert not re.search(r"[a-z]\.\.\.", shown)
 

@@ -6,31 +6,21 @@ from pathlib import Path
 import click
 from click.core import ParameterSource
 
-from cenotaph.cli import (
-    agents,
-    approvals,
-    audit,
-    backups,
-    consumers,
-    demo,
-    governance,
-    holds,
-    integrations,
-    log,
-    operations,
-    policy,
-    privacy,
-    requests,
-    retention,
-    schema,
-    service,
-    subjects,
-)
-from cenotaph.cli.common import Group, Place, Service
+from cenotaph.cli.common import Place, Service
+from cenotaph.cli.group import Group
 
 
 @click.group(
     cls=Group,
+    sections={
+        "Events": "log schema consumers",
+        "For the compliance officer": "requests subjects privacy holds retention",
+        "For auditors": "audit",
+        "Approvals and policies": "approvals policy governance",
+        "Agent runs": "agents integrations",
+        "Running a store": "demo operations backups service",
+    },
+    endless={"demo", "mcp", "observe", "serve"},
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
     epilog="Exit codes: 0 done; 1 verification failed or action denied; 2 bad usage or input; 3 not done yet; "
     "4 database, key store or service unavailable; 5 no such store, subject, stream or record.",
@@ -84,12 +74,3 @@ def main(context: click.Context, home: Path, tenant: str, url: str | None, token
         url = None
     named = None if source("tenant") is ParameterSource.DEFAULT else tenant
     context.obj = Place(home, tenant, None if url is None else Service(url, token_file, named))
-
-
-main.add_section("Events", log, schema, consumers)
-main.add_section("For the compliance officer", requests, subjects, privacy, holds, retention)
-main.add_section("For auditors", audit)
-main.add_section("Approvals and policies", approvals, policy, governance)
-main.add_section("Agent runs", agents, integrations)
-main.add_section("Running a store", demo, operations, backups, service)
-main.offer_json(but={"demo", "mcp", "observe", "serve"})  # These run until they are stopped.

@@ -1,33 +1,22 @@
 """What the commands share: opening the store, common options, and errors as exit codes."""
 
-import io
 import os
 import sys
-from collections.abc import Iterator
 from datetime import date
 from functools import cache
 from pathlib import Path
-from types import ModuleType
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import click
 
 from cenotaph import errors
-from cenotaph.cli.output import choose_json, note, result
+from cenotaph.cli.output import choose_json, note
 
 if TYPE_CHECKING:
     from cenotaph.client import Client
     from cenotaph.store import Store
 
 FAILED, BAD_INPUT, NOT_DONE, UNAVAILABLE, NOT_FOUND = 1, 2, 3, 4, 5
-
-_EXIT_CODES: dict[type[Exception], int] = {
-    errors.InputError: BAD_INPUT,
-    errors.FormatError: BAD_INPUT,
-    errors.SchemaError: BAD_INPUT,
-    errors.UnavailableError: UNAVAILABLE,
-    errors.NotFoundError: NOT_FOUND,
-}
 
 NEW_FILE = click.Path(dir_okay=False, writable=True, path_type=Path)
 FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
@@ -153,70 +142,3 @@ def save(file: Path, text: str, what: str) -> None:
 
     files.write(file, text.encode("utf-8", "backslashreplace"))
     note(f"Wrote the {what} to {file}.")
-
-
-def leaves(command: click.Command, *path: str) -> Iterator[tuple[str, click.Command]]:
-    """The commands under this one that are not groups, each by the words that run it."""
-    if isinstance(command, click.Group):
-        for name, each in command.commands.items():
-            yield from leaves(each, *path, name)
-    else:
-        yield " ".join(path), command
-
-
-class Group(click.Group):
-    def __init__(self, **options: Any) -> None:
-        super().__init__(**options)
-        self._sections: dict[str, list[click.Command]] = {}
-
-    def add_section(self, heading: str, *modules: ModuleType) -> None:
-        """Add each module's `COMMANDS`, which the help lists in that order under the heading."""
-        self._sections[heading] = [command for module in modules for command in module.COMMANDS]
-        for command in self._sections[heading]:
-            self.add_command(command)
-
-    def offer_json(self, *, but: set[str]) -> None:
-        """Give --json to every command. They answer it through `output.result` and `output.listing`."""
-        option = click.Option(
-            ["--json"], is_flag=True, expose_value=False, callback=choose_json, help="Print JSON, for scripts."
-        )
-        for name, command in leaves(self):
-            if name not in but and not any("--json" in each.opts for each in command.params):
-                command.params.append(option)
-
-    def format_commands(self, context: click.Context, formatter: click.HelpFormatter) -> None:
-        width = max(map(len, self.commands))
-        for heading, commands in self._sections.items():
-            with formatter.section(heading):
-                formatter.write_dl([(f"{it.name:<{width}}", it.get_short_help_str(sys.maxsize)) for it in commands])
-
-    def invoke(self, context: click.Context) -> Any:
-        if isinstance(sys.stdout, io.TextIOWrapper):
-            sys.stdout.reconfigure(errors="backslashreplace")
-        try:
-            returned = super().invoke(context)
-            sys.stdout.flush()
-        except errors.ApprovalPendingError as error:
-            result({"status": "awaiting_approval", "intent": error.intent})
-            note(f"Not done yet: {error}")
-            note(f"Someone else can approve it with: cenotaph approvals grant {error.intent} --reason TEXT")
-            sys.exit(NOT_DONE)
-        except errors.CenotaphError as error:
-            note(f"Error: {error}")
-            sys.exit(next((code for kind, code in _EXIT_CODES.items() if isinstance(error, kind)), FAILED))
-        except BrokenPipeError:
-            # The reader has all that it wanted, as `head` does.
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-            sys.exit(0)
-        except OSError as error:
-            note(f"Error: {error.strerror or error}" + (f": {error.filename}" if error.filename else ""))
-            sys.exit(BAD_INPUT)
-        except (click.ClickException, click.exceptions.Exit, click.Abort):
-            raise
-        except Exception as error:
-            if os.environ.get("CENOTAPH_DEBUG"):
-                raise
-            # The message of an error that is not ours could quote a payload.
-            note(f"Error: an unexpected {type(error).__name__}. Set CENOTAPH_DEBUG=1 to see where it came from.")
-            sys.exit(FAILED)
-        return returned

@@ -130,6 +130,14 @@ def labelled(pairs: dict[str, object]) -> list[str]:
     return [f"{label:<{width}}  {value}" for label, value in shown.items()]
 
 
+def _cells(text: str) -> int:
+    if text.isascii():
+        return len(text)
+    from rich.cells import cell_len
+
+    return cell_len(text)
+
+
 def _width(lengths: list[int]) -> int:
     """A few long cells stick out of their column. Where most are long, the column is as wide as they are."""
     return min(max(lengths), max(_WIDEST_COLUMN, sorted(lengths)[len(lengths) // 2]))
@@ -140,25 +148,25 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
 
     On a terminal, lines are cut to fit, and a last column that has no room gets a line of its own.
     """
-    from rich.cells import cell_len, set_cell_size
-
     remaining = iter(rows)
     first = list(islice(remaining, _MEASURED_ROWS))
     if not first:
         note("Nothing to show.")
         return
     numeric = [type(cell) is int for cell in first[0]]
-    widths = [_width([cell_len(inert(str(row[n]))) for row in (headings, *first)]) for n in range(len(headings))]
+    widths = [_width([_cells(inert(str(row[n]))) for row in (headings, *first)]) for n in range(len(headings))]
     limit = shutil.get_terminal_size().columns if sys.stdout.isatty() else None
     folded = limit and sum(width + 2 for width in widths[:-1]) + min(widths[-1], _NARROWEST_LAST_COLUMN) > limit
     for row in chain([headings], first, remaining):
         cells = []
         for cell, width, right in zip(map(inert, map(str, row)), widths, numeric, strict=True):
-            padding = " " * (width - (len(cell) if cell.isascii() else cell_len(cell)))
+            padding = " " * (width - _cells(cell))
             cells.append(padding + cell if right else cell + padding)
         for shown in (cells[:-1], ["", cells[-1]]) if folded else (cells,):
             line = "  ".join(shown).rstrip()
-            if limit and cell_len(line[: 2 * limit]) > limit:
+            if limit and _cells(line[: 2 * limit]) > limit:
+                from rich.cells import set_cell_size
+
                 line = set_cell_size(line[: 2 * limit], limit - 1) + "…"
             sys.stdout.write((click.style(line, bold=True) if limit and row is headings else line) + "\n")
 

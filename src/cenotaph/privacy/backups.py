@@ -12,8 +12,8 @@ from cenotaph.audit.verify import verify
 from cenotaph.errors import AccessDeniedError, CenotaphError, CorruptError, FormatError, InputError, NotFoundError
 from cenotaph.keys.base import KeyStore
 from cenotaph.log.state import State
+from cenotaph.privacy.currency import anchored
 from cenotaph.privacy.ledger import Ledger
-from cenotaph.privacy.recovery import anchored
 from cenotaph.storage import schema
 from cenotaph.storage.copying import replace_contents
 from cenotaph.storage.database import Database

@@ -21,6 +21,10 @@ from cenotaph.proofs.trust import Trust, open_leaf
 
 T = TypeVar("T")
 
+HOUSEKEEPING = ("notice", "request")
+"""The causes of removals that take only what Cenotaph itself had sealed."""
+NOT_ERASURES = (*HOUSEKEEPING, "restriction")
+
 
 class Standing(msgspec.Struct, frozen=True):
     """How far the log and the key store are known to have got."""

@@ -1,4 +1,4 @@
-"""Noticing that the database or the key store went back in time, and putting that right on the record."""
+"""Putting a store right, on the record, after its database or its key store went back in time."""
 
 import os
 from collections.abc import Callable
@@ -8,17 +8,17 @@ from functools import partial
 from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 
-from cenotaph.audit import tree
 from cenotaph.audit.notary import Notary
-from cenotaph.audit.verify import Progress, latest_checkpoint, verify
-from cenotaph.errors import KeyMissingError, RestoredError, SubjectErasedError, VerificationError
-from cenotaph.keys.base import Absent, KeyStore, Role
+from cenotaph.audit.verify import Progress, verify
+from cenotaph.errors import KeyMissingError, RestoredError, SubjectErasedError
+from cenotaph.keys.base import Absent, Role
 from cenotaph.log import names
 from cenotaph.log.batch import Batch
 from cenotaph.log.log import Log
 from cenotaph.log.state import Key, State
 from cenotaph.log.writer import Writer
 from cenotaph.privacy.arrears import Arrears
+from cenotaph.privacy.currency import anchored, require_current
 from cenotaph.privacy.ledger import Ledger, Standing
 from cenotaph.privacy.removing import Remover
 from cenotaph.proofs.control import Abandoned, KeyAdded, Removal, Restore, Signer
@@ -30,7 +30,6 @@ from cenotaph.proofs.record import Record
 from cenotaph.proofs.trust import log_of
 from cenotaph.storage.records import PAGE, Records
 
-ADVICE = "If it was restored from a backup, run `reconcile`; if not, it was tampered with"
 _NEWER = "Restore a newer backup of the keys"
 
 Tombstones = list[tuple[Record, Removal]]
@@ -49,36 +48,6 @@ class Reconciliation:
     keys_destroyed: int = 0
     """How many erased keys the key store had brought back."""
     keys_lost: int = 0
-
-
-def anchored(keys: KeyStore, tenant: str) -> Checkpoint | None:
-    anchor = keys.anchor(tenant)
-    return Checkpoint.parse(anchor.note) if anchor else None
-
-
-def require_current(log: Log, ledger: Ledger) -> None:
-    """Compare database, key store and ledger, in O(log n) reads.
-
-    Raises:
-        RestoredError: One of them is behind another.
-    """
-    # The anchor is written before the other two, so it is read after them.
-    standing, stored = ledger.standing(), latest_checkpoint(log.records)
-    anchor = anchored(log.keys, log.tenant)
-    noted = Checkpoint.parse(standing.checkpoint) if standing.checkpoint else None
-    if standing.restored:
-        raise RestoredError("the store was restored from a backup, and serves nothing until you run `reconcile`")
-    for checkpoint in {str(each): each for each in (anchor, noted) if each}.values():
-        try:
-            tree.resume(log.state(), checkpoint)
-        except VerificationError as error:
-            raise RestoredError(
-                f"the database does not lead up to its checkpoint ({error.cause}). {ADVICE}", error.position
-            ) from None
-    if standing.position and log.records.hashes(standing.position - 1, standing.position) != [standing.hash]:
-        raise RestoredError(f"the database lacks a tombstone that the ledger holds. {ADVICE}", standing.position)
-    if max((each.size for each in (stored, noted) if each), default=0) > (anchor.size if anchor else 0):
-        raise RestoredError(f"the key store is older than the log's latest checkpoint. {ADVICE}")
 
 
 class Reconciler:

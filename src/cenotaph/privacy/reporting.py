@@ -13,8 +13,8 @@ from cenotaph.governance.gate import Gate
 from cenotaph.governance.intents import Case
 from cenotaph.log.events import EPOCH, moment
 from cenotaph.privacy import documents
+from cenotaph.privacy.ledger import HOUSEKEEPING
 from cenotaph.privacy.requests import Register
-from cenotaph.privacy.tombstones import HOUSEKEEPING
 from cenotaph.proofs.control import Access, Hold, Intent, Release, Removal
 from cenotaph.proofs.fold import Topic
 

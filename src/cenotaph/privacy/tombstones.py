@@ -19,7 +19,7 @@ from cenotaph.log import names
 from cenotaph.log.drafts import DERIVED
 from cenotaph.log.events import moment
 from cenotaph.log.state import State
-from cenotaph.privacy.ledger import Ledger
+from cenotaph.privacy.ledger import NOT_ERASURES, Ledger
 from cenotaph.privacy.removing import Remover
 from cenotaph.proofs.control import Removal
 from cenotaph.proofs.fold import Topic
@@ -39,9 +39,6 @@ Status = Literal[
 ]
 
 KEPT = "A hold or a minimum retention period keeps some of it."
-
-HOUSEKEEPING = ("notice", "request")
-"""The causes of removals that take only what Cenotaph itself had sealed."""
 
 _PAGE = 64
 
@@ -157,7 +154,7 @@ class Tombstones:
             for tombstone in map(Record._make, rows):
                 after, before = (after, tombstone.position) if backwards else (tombstone.position, before)
                 found = self.describe(state, tombstone)
-                if found.cause not in (*HOUSEKEEPING, "restriction") or found.status == "pending":
+                if found.cause not in NOT_ERASURES or found.status == "pending":
                     yield found
 
     def describe(self, state: State, tombstone: Record) -> Erasure:
