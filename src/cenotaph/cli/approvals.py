@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from cenotaph.cli import output
-from cenotaph.cli.common import FAILED, NOT_DONE, Place, by_option, confirm, json_option, reason_option, yes_option
+from cenotaph.cli.common import FAILED, NOT_DONE, Place, by_option, confirm, reason_option, yes_option
 from cenotaph.cli.output import note, readable, say
 
 if TYPE_CHECKING:
@@ -49,8 +49,8 @@ def _summarise(store: "Store | Client", it: "Proposal", show: Any = say) -> None
             show(visible(line.expandtabs()))
 
 
-def _tell(store: "Store | Client", it: "Proposal", as_json: bool) -> None:
-    if as_json:
+def _tell(store: "Store | Client", it: "Proposal") -> None:
+    if output.wants_json():
         output.json_lines([it])
         return
     _summarise(store, it)
@@ -71,9 +71,8 @@ def _tell(store: "Store | Client", it: "Proposal", as_json: bool) -> None:
 
 @click.command()
 @click.argument("intent")
-@json_option
 @click.pass_obj
-def explain(place: Place, intent: str, as_json: bool) -> None:
+def explain(place: Place, intent: str) -> None:
     """Tell an intent's story, from proposal to outcome. INTENT is its id or its position.
 
     \b
@@ -82,7 +81,7 @@ def explain(place: Place, intent: str, as_json: bool) -> None:
       cenotaph approvals show 412 --json
     """
     with place.open(read_only=True) as store:
-        _tell(store, store.governance.explain(intent), as_json)
+        _tell(store, store.governance.explain(intent))
 
 
 @click.group()
@@ -100,9 +99,8 @@ approvals.add_command(explain, "show")
 
 
 @approvals.command("list")
-@json_option
 @click.pass_obj
-def list_(place: Place, as_json: bool) -> None:
+def list_(place: Place) -> None:
     """Show what awaits approval, oldest first.
 
     \b
@@ -111,24 +109,15 @@ def list_(place: Place, as_json: bool) -> None:
     """
     with place.open(read_only=True) as store:
         found = store.governance.approvals()
-    if as_json:
-        output.json_lines(found)
-        return
-    rows = (
-        (
-            it.position,
-            it.action,
-            readable(it.actor),
-            readable(it.subjects) or readable(it.resources) or "",
-            "interrupted" if it.status == "approved" else f"{it.approvals} of {it.quorum}",
-            output.when(it.expires),
-            it.why,
-        )
-        for it in found
-    )
-    output.table(("Intent", "Action", "Actor", "About", "Approvals", "Expires (UTC)", "Why"), rows)
+    output.listing(found, ("Intent", "Action", "Actor", "About", "Approvals", "Expires (UTC)", "Why"), _row)
     if any(it.status == "approved" for it in found):
         note("An interrupted operation has its approvals. Grant it again to carry it out.")
+
+
+def _row(it: "Proposal") -> tuple[object, ...]:
+    about = readable(it.subjects) or readable(it.resources) or ""
+    approved = "interrupted" if it.status == "approved" else f"{it.approvals} of {it.quorum}"
+    return it.position, it.action, readable(it.actor), about, approved, output.when(it.expires), it.why
 
 
 @approvals.command()
@@ -136,9 +125,8 @@ def list_(place: Place, as_json: bool) -> None:
 @reason_option
 @by_option
 @yes_option
-@json_option
 @click.pass_obj
-def grant(place: Place, intent: str, reason: str, by: str, yes: bool, as_json: bool) -> None:
+def grant(place: Place, intent: str, reason: str, by: str, yes: bool) -> None:
     """Approve an intent. It shows the exact arguments, and asks first.
 
     An erasure or a policy change is carried out as soon as it has its quorum. If that is interrupted, run this again.
@@ -156,7 +144,7 @@ def grant(place: Place, intent: str, reason: str, by: str, yes: bool, as_json: b
                 confirm("Approve exactly this?")
         done = store.governance.grant(intent, actor=by, reason=reason)
         unfinished = [each for each in store.erasures() if each.intent == done.id and each.status == "pending"]
-    _report(done, as_json)
+    _report(done)
     if unfinished:
         note("The erasure is recorded, and not complete: see `cenotaph erasures`.")
         sys.exit(NOT_DONE)
@@ -168,9 +156,8 @@ def grant(place: Place, intent: str, reason: str, by: str, yes: bool, as_json: b
 @click.argument("intent")
 @reason_option
 @by_option
-@json_option
 @click.pass_obj
-def deny(place: Place, intent: str, reason: str, by: str, as_json: bool) -> None:
+def deny(place: Place, intent: str, reason: str, by: str) -> None:
     """Refuse an intent. One refusal ends it.
 
     \b
@@ -178,17 +165,16 @@ def deny(place: Place, intent: str, reason: str, by: str, as_json: bool) -> None
       cenotaph approvals deny 412 --reason "Wrong recipient"
     """
     with place.open() as store:
-        _report(store.governance.deny(intent, actor=by, reason=reason), as_json)
+        _report(store.governance.deny(intent, actor=by, reason=reason))
 
 
-def _report(it: "Proposal", as_json: bool) -> None:
-    if as_json:
-        output.json_lines([it])
-    elif it.status == "awaiting_approval":
-        say(f"Recorded. It has {it.approvals} of the {it.quorum} approvals that it needs.")
-    else:
-        words = {"succeeded": "Approved, and carried out.", "approved": "Approved. Its actor can now go ahead."}
-        say(words.get(it.status) or f"The intent is {it.status}. {it.why}")
+def _report(it: "Proposal") -> None:
+    words = {
+        "awaiting_approval": f"Recorded. It has {it.approvals} of the {it.quorum} approvals that it needs.",
+        "approved": "Approved. Its actor can now go ahead.",
+        "succeeded": "Approved, and carried out.",
+    }
+    output.result(it, words.get(it.status) or f"The intent is {it.status}. {it.why}")
 
 
 COMMANDS = (approvals, explain)

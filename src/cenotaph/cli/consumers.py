@@ -6,10 +6,11 @@ from typing import TYPE_CHECKING
 import click
 
 from cenotaph.cli import output
-from cenotaph.cli.common import FAILED, Place, confirm, json_option, yes_option
-from cenotaph.cli.output import note, say
+from cenotaph.cli.common import FAILED, Place, confirm, yes_option
+from cenotaph.cli.output import note
 
 if TYPE_CHECKING:
+    from cenotaph.projections.manager import Listed
     from cenotaph.store import Store
 
 
@@ -30,9 +31,8 @@ def projection() -> None:
 
 
 @projection.command("list")
-@json_option
 @click.pass_obj
-def list_(place: Place, as_json: bool) -> None:
+def list_(place: Place) -> None:
     """Show each projection, and whether an erasure is waiting for it.
 
     \b
@@ -41,20 +41,11 @@ def list_(place: Place, as_json: bool) -> None:
     """
     with place.open_store(read_only=True) as store:
         found = list(store.projections.describe())
-    if as_json:
-        output.json_lines(found)
-        return
-    rows = (
-        (
-            each.name,
-            each.kind,
-            each.version or "no code here",
-            each.position or "-",
-            "an erasure waits for it" * each.holding_up,
-        )
-        for each in found
-    )
-    output.table(("Name", "Kind", "Version", "Position", "Note"), rows)
+    output.listing(found, ("Name", "Kind", "Version", "Position", "Note"), _projection_row)
+
+
+def _projection_row(it: "Listed") -> tuple[object, ...]:
+    return it.name, it.kind, it.version or "no code here", it.position or "-", "an erasure waits for it" * it.holding_up
 
 
 @projection.command()
@@ -72,33 +63,30 @@ def rebuild(place: Place, names: tuple[str, ...]) -> None:
         for name in _chosen(store, names):
             with output.progress(f"Rebuilding {name}"):
                 store.projections.get(name).rebuild()
-            say(f"Rebuilt {name}.")
+            output.result({"status": "rebuilt", "name": name}, f"Rebuilt {name}.")
 
 
 @projection.command()
 @click.argument("names", nargs=-1)
-@json_option
 @click.pass_obj
-def verify(place: Place, names: tuple[str, ...], as_json: bool) -> None:
+def verify(place: Place, names: tuple[str, ...]) -> None:
     """Replay projections, and compare a hash of the result with one of the state that they keep.
 
     \b
     Example:
       cenotaph projection verify orders
     """
-    import msgspec
-
     with place.open_store() as store:
         store.unlock()
         with output.progress("Replaying"):
             results = [store.projections.get(name).verify() for name in _chosen(store, names)]
     for each in results:
-        if as_json:
-            output.json_lines([{"ok": each.matches, **msgspec.to_builtins(each)}])
-        elif each.matches:
-            say(f"OK: {each.name} at position {each.position:,} has the hash {each.kept}.")
-        else:
-            say(f"FAILED: {each.name} has the hash {each.kept}, and a replay gives {each.replayed}. Rebuild it.")
+        output.result(
+            output.fields(each, ok=each.matches),
+            f"OK: {each.name} at position {each.position:,} has the hash {each.kept}."
+            if each.matches
+            else f"FAILED: {each.name} has the hash {each.kept}, and a replay gives {each.replayed}. Rebuild it.",
+        )
     if not all(each.matches for each in results):
         sys.exit(FAILED)
 
@@ -118,13 +106,12 @@ def drop(place: Place, name: str, yes: bool) -> None:
         confirm(f"Delete the state of {output.inert(name)}?")
     with place.open_store() as store:
         store.projections.drop(name)
-    say(f"Dropped {name}.")
+    output.result({"status": "dropped", "name": name}, f"Dropped {name}.")
 
 
 @click.command()
-@json_option
 @click.pass_obj
-def subscriptions(place: Place, as_json: bool) -> None:
+def subscriptions(place: Place) -> None:
     """List the named subscriptions, how far behind they are, and what they have parked.
 
     \b
@@ -133,14 +120,11 @@ def subscriptions(place: Place, as_json: bool) -> None:
     """
     with place.open_store(read_only=True) as store:
         found = store.subscriptions()
-    if as_json:
-        output.json_lines(found)
-        return
-    rows = (
-        (each.name, each.position, each.behind, ", ".join(f"{one.position} ({one.error})" for one in each.parked))
-        for each in found
+    output.listing(
+        found,
+        ("Name", "Position", "Behind", "Parked"),
+        lambda it: (it.name, it.position, it.behind, ", ".join(f"{one.position} ({one.error})" for one in it.parked)),
     )
-    output.table(("Name", "Position", "Behind", "Parked"), rows)
 
 
 COMMANDS = (projection, subscriptions)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from cenotaph.cli import output
-from cenotaph.cli.common import FAILED, Place, by_option, json_option, reason_option
+from cenotaph.cli.common import FAILED, Place, by_option, reason_option
 from cenotaph.cli.output import counted, say
 
 if TYPE_CHECKING:
@@ -23,8 +23,8 @@ def governance() -> None:
     """
 
 
-def show_replay(found: "Replay", as_json: bool, heading: str) -> None:
-    if as_json:
+def show_replay(found: "Replay", heading: str) -> None:
+    if output.wants_json():
         output.json_lines([found])
         return
     say(f"{counted(found.decisions, 'decision')} decided again. {heading}: {len(found.differences):,}.")
@@ -38,9 +38,8 @@ def show_replay(found: "Replay", as_json: bool, heading: str) -> None:
 
 
 @governance.command()
-@json_option
 @click.pass_obj
-def replay(place: Place, as_json: bool) -> None:
+def replay(place: Place) -> None:
     """Decide every intent again from the log, and fail if a recorded decision differs.
 
     \b
@@ -51,7 +50,7 @@ def replay(place: Place, as_json: bool) -> None:
         store.unlock()
         with output.progress("Replaying") as progress:
             found = store.governance.replay(progress=progress)
-    show_replay(found, as_json, "Differences")
+    show_replay(found, "Differences")
     if found.differences:
         sys.exit(FAILED)
 
@@ -71,8 +70,8 @@ def register(place: Place, name: str, kind: Any, trust: int, roles: tuple[str, .
       cenotaph governance register deploy-bot --kind agent --trust 40 --role deployer
     """
     with place.open() as store:
-        store.governance.register(name, kind, trust=trust, roles=roles, actor=by)
-    say(f"Registered {name}.")
+        done = store.governance.register(name, kind, trust=trust, roles=roles, actor=by)
+    output.result({"status": "registered", "intent": done.id}, f"Registered {name}.")
 
 
 @governance.command()
@@ -88,8 +87,7 @@ def revoke(place: Place, intent: str, reason: str, by: str | None) -> None:
       cenotaph governance revoke 412 --reason "No longer needed"
     """
     with place.open() as store:
-        store.governance.revoke(intent, actor=by, reason=reason)
-    say("Revoked.")
+        output.result(store.governance.revoke(intent, actor=by, reason=reason), "Revoked.")
 
 
 COMMANDS = (governance,)

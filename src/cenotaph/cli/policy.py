@@ -1,15 +1,24 @@
 """Commands about policy sets. SET is a folder, or one of the shipped sets: embedded or four-eyes."""
 
 import sys
+from collections.abc import Mapping
 
 import click
 
 from cenotaph.cli import output
-from cenotaph.cli.common import FAILED, Place, by_option, json_option
+from cenotaph.cli.common import FAILED, Place, by_option
 from cenotaph.cli.governance import show_replay
 from cenotaph.cli.output import say
 
 set_argument = click.argument("where", metavar="SET")
+
+
+def _document(about: Mapping[str, object], name: str, text: str, *heading: str) -> None:
+    if output.wants_json():
+        output.json_lines([{**about, name: text}])
+    else:
+        for line in (*heading, *text.splitlines()):
+            say(line.expandtabs())
 
 
 @click.group()
@@ -38,16 +47,16 @@ def check(where: str, schema: bool) -> None:
     from cenotaph.governance.policy import load_policies
 
     found = load_policies(where)
-    for line in (
-        found.schema.splitlines() if schema else [f"OK: {len(found.ids)} policies, digest {found.digest.hex()}."]
-    ):
-        say(line)
+    summary = {"policies": found.ids, "digest": found.digest.hex()}
+    if schema:
+        _document(summary, "schema", found.schema)
+    else:
+        output.result(summary, f"OK: {len(found.ids)} policies, digest {found.digest.hex()}.")
 
 
 @policy.command()
 @set_argument
-@json_option
-def test(where: str, as_json: bool) -> None:
+def test(where: str) -> None:
     """Run the cases in a set's tests.toml.
 
     \b
@@ -58,7 +67,7 @@ def test(where: str, as_json: bool) -> None:
 
     tried = policy_tests.run(where)
     failed = [each for each in tried if not each.passed]
-    if as_json:
+    if output.wants_json():
         output.json_lines({"name": each.name, "ok": each.passed, **each.answer._asdict()} for each in tried)
     else:
         for each in failed:
@@ -71,9 +80,8 @@ def test(where: str, as_json: bool) -> None:
 
 @policy.command()
 @set_argument
-@json_option
 @click.pass_obj
-def simulate(place: Place, where: str, as_json: bool) -> None:
+def simulate(place: Place, where: str) -> None:
     """Show which past decisions a draft would change. It writes nothing.
 
     \b
@@ -84,7 +92,7 @@ def simulate(place: Place, where: str, as_json: bool) -> None:
         store.unlock()
         with output.progress("Simulating") as progress:
             found = store.governance.simulate(where, progress=progress)
-    show_replay(found, as_json, "Would change")
+    show_replay(found, "Would change")
 
 
 @policy.command()
@@ -100,8 +108,9 @@ def activate(place: Place, where: str, reason: str | None, by: str | None) -> No
       cenotaph policy activate ./policies --reason "Cap refunds"
     """
     with place.open_store() as store:
-        store.governance.activate(where, actor=by, reason=reason)
-        say(f"The policy set {store.governance.policies().digest.hex()} is in force.")
+        done = store.governance.activate(where, actor=by, reason=reason)
+        digest = store.governance.policies().digest.hex()
+    output.result({"status": "active", "digest": digest, "intent": done.id}, f"The policy set {digest} is in force.")
 
 
 @policy.command()
@@ -115,8 +124,8 @@ def show(place: Place) -> None:
     """
     with place.open_store(read_only=True) as store:
         active = store.governance.policies()
-    for line in (f"// Digest {active.digest.hex()}", "", *active.text.splitlines()):
-        say(line)
+    digest = active.digest.hex()
+    _document({"policies": active.ids, "digest": digest}, "source", active.text, f"// Digest {digest}", "")
 
 
 COMMANDS = (policy,)

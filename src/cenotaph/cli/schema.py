@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 import click
 
 from cenotaph.cli import output
-from cenotaph.cli.common import FAILED, FILE, NEW_FILE, Place, json_option, require_folder
-from cenotaph.cli.output import counted, note, say
+from cenotaph.cli.common import FAILED, FILE, NEW_FILE, Place, require_folder
+from cenotaph.cli.output import counted, note
 from cenotaph.errors import InputError
 
 if TYPE_CHECKING:
@@ -44,9 +44,8 @@ def schema() -> None:
 
 
 @schema.command("list")
-@json_option
 @click.pass_obj
-def list_(place: Place, as_json: bool) -> None:
+def list_(place: Place) -> None:
     """Show each type and version that the log holds or the registry knows.
 
     \b
@@ -64,10 +63,7 @@ def list_(place: Place, as_json: bool) -> None:
         else:
             state = "upcast" if registry.reads(name, version) else "no path"
         rows.append({"type": name, "version": version, "events": stored.get((name, version), 0), "state": state})
-    if as_json:
-        output.json_lines(rows)
-    else:
-        output.table(("Type", "Version", "Events", "State"), (tuple(row.values()) for row in rows))
+    output.listing(rows, ("Type", "Version", "Events", "State"), lambda row: tuple(row.values()))
 
 
 @schema.command()
@@ -87,11 +83,14 @@ def export(place: Place, out: Path | None, registry: str | None, upcasters: Path
     from cenotaph import files
     from cenotaph.schema import checking
 
-    text = msgspec.json.format(msgspec.json.encode(checking.export(_registry(place, registry, upcasters)))) + b"\n"
+    exported = checking.export(_registry(place, registry, upcasters))
+    text = msgspec.json.format(msgspec.json.encode(exported)) + b"\n"
     if out:
         require_folder(out)
         files.write(out, text)
-        say(f"Wrote the schemas to {out}.")
+        output.result({"file": str(out), "types": len(exported.types)}, f"Wrote the schemas to {out}.")
+    elif output.wants_json():
+        output.json_lines([exported])
     else:
         sys.stdout.buffer.write(text)
 
@@ -100,9 +99,8 @@ def export(place: Place, out: Path | None, registry: str | None, upcasters: Path
 @click.option("--against", type=FILE, help="An earlier export.  [default: schemas.json, if it is here]")
 @registry_option
 @upcasters_option
-@json_option
 @click.pass_obj
-def check(place: Place, against: Path | None, registry: str | None, upcasters: Path | None, as_json: bool) -> None:
+def check(place: Place, against: Path | None, registry: str | None, upcasters: Path | None) -> None:
     """Fail if a model changed without a new version, or a stored version has no path to today's.
 
     \b
@@ -133,14 +131,11 @@ def check(place: Place, against: Path | None, registry: str | None, upcasters: P
         note("Without an earlier export, a model that changed cannot be noticed: pass --against FILE.")
     elif not problems and (new := checking.unrecorded(today, earlier)):
         note(f"{against} does not have today's {', '.join(new)}: export again, or changes to them will pass.")
-    if as_json:
-        output.json_lines([{"ok": not problems, "problems": problems}])
-    elif problems:
-        for problem in problems:
-            say(f"FAILED: {problem}")
-    else:
-        compared = [*([str(against)] if against else []), *(["the log"] if has_store else [])]
-        say(f"OK: {counted(len(today.current), 'type')} checked against {' and '.join(compared)}.")
+    compared = " and ".join([*([str(against)] if against else []), *(["the log"] if has_store else [])])
+    lines = [f"FAILED: {each}" for each in problems] or [
+        f"OK: {counted(len(today.current), 'type')} checked against {compared}."
+    ]
+    output.result({"ok": not problems, "problems": problems}, *lines)
     if problems:
         sys.exit(FAILED)
 
