@@ -9,12 +9,14 @@ from cenotaph import (
     ConflictError,
     DeniedError,
     Erased,
+    Intent,
     NewEvent,
     NotFoundError,
+    StaleSourceError,
     SubjectErasedError,
 )
 from cenotaph.governance.protocol import Protocol
-from tests.governance.asking import ask, mail
+from tests.governance.asking import ask, mail, redeem
 
 pytestmark = pytest.mark.sampled
 
@@ -316,3 +318,19 @@ def test_a_boundary_says_who_may_append_what_where_and_a_rejection_is_recorded(s
     assert governance.explain(denied.value.intent).arguments == {"type": "Draft", "stream": "doc-1"}
     assert len(list(store.read_all())) == 2
     assert governance.replay().differences == []
+
+
+def test_what_was_derived_before_a_redaction_is_not_recorded_after_it(store, governance):
+    task = redeem(governance, ask(governance, "update", subject="marta", note="Noah called"))
+    before = governance.position()
+    store.privacy.redact("Noah", reason="asked", actor="olga")
+    size = governance.position()
+
+    with pytest.raises(StaleSourceError):
+        governance.propose(Intent("update", actor="bot", subject="marta", arguments={"a": "Noah"}, derived_at=before))
+    assert governance.position() == size
+    assert governance.propose(Intent("update", actor="bot", subject="marta", derived_at=size)).status == "allowed"
+    task.result = "Told Noah"
+    task.finish()
+    outcome = governance.explain(task.intent).story[-1]
+    assert (outcome.summary, outcome.details) == ("Succeeded.", None)

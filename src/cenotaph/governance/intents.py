@@ -41,6 +41,8 @@ class Intent:
     seen: int | None = None
     """The position of the log that the actor had seen. If a resource changed after it, the intent is stale."""
     reason: str | None = None
+    derived_at: int | None = None
+    """As for an append: where the log ended when the arguments' sources were read. It is not recorded."""
 
     def __repr__(self) -> str:
         return f"Intent({self.action!r}, ...)"
@@ -80,15 +82,17 @@ class Request(NamedTuple):
     purpose: str
     seen: int | None = None
     reason: str | None = None
+    derived_at: int | None = None
 
     @classmethod
     def of(cls, intent: Intent) -> "Request":
-        if intent.seen is not None and (type(intent.seen) is not int or intent.seen < 0):
-            raise InputError("`seen` must be a position in the log")
+        for name, at in ("seen", intent.seen), ("derived_at", intent.derived_at):
+            if at is not None and (type(at) is not int or at < 0):
+                raise InputError(f"`{name}` must be a position in the log")
         call = Call.of(intent.action, intent.resources, intent.arguments)
         reason = None if intent.reason is None else reason_text(intent.reason)
         actor = None if intent.actor is None else names.subject(intent.actor, "actor")
-        return cls(call, actor, *drafts.owner(intent.subject, intent.purpose), intent.seen, reason)
+        return cls(call, actor, *drafts.owner(intent.subject, intent.purpose), intent.seen, reason, intent.derived_at)
 
     @classmethod
     def own(

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from cenotaph.errors import ConflictError, ContractError, DeniedError, InputError
+from cenotaph.errors import ConflictError, ContractError, DeniedError, InputError, StaleSourceError
 from cenotaph.governance import actors, context, deciding
 from cenotaph.governance.deciding import Inputs, Matter, Ruling, Stage
 from cenotaph.governance.declarations import APPROVE
@@ -77,6 +77,8 @@ class Protocol:
         journal, call = self.journal, request.call
         if request.seen is not None and request.seen > journal.at:
             raise InputError("`seen` is a position that the log has not reached")
+        if request.derived_at is not None and (tombstone := journal.view.last_tombstone) > request.derived_at:
+            raise StaleSourceError(f"the sources were read before the tombstone at position {tombstone}")
         actor = journal.actor(request.actor)
         keys, subjects = journal.seal_for(request.subjects, request.purpose)
         encoded = call.encode()
@@ -205,7 +207,9 @@ class Protocol:
         if redemption is None or case.last(Outcome):
             raise ConflictError("the intent is not being carried out")
         outcome = Outcome(case.position, error is None, redemption.body.resources, error)
-        self._step(case, outcome, case.actor, result if result is not None and case.readable else None)
+        # A result may quote the arguments as they were before a redaction.
+        revised = result is not None and self.journal.latest(Topic.REPLACED.of(case.record.id), case.position)
+        self._step(case, outcome, case.actor, result if case.readable and not revised else None)
 
     def perform(self, case: Case, inputs: Inputs, work: Callable[[Case], T]) -> T | None:
         """Carry out one of Cenotaph's own operations, in the transaction that redeems its contract."""
