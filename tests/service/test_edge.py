@@ -2,17 +2,19 @@
 
 import json
 import logging
+import socket
 import threading
 from concurrent.futures import ThreadPoolExecutor, as_completed
+from contextlib import suppress
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from cenotaph import InputError, Store
+from cenotaph import InputError, NewEvent, Store
 from cenotaph.errors import AccessDeniedError, DatabaseUnavailableError
 from cenotaph.log.writer import Writer
-from cenotaph.service import callers, limits, turns
+from cenotaph.service import admission, connections, limits, turns
 from cenotaph.service.telemetry import JsonLines
 from tests.servers import wait_until
 from tests.service.running import configure, running, said
@@ -103,7 +105,6 @@ def test_a_tenant_whose_appends_hang_has_a_bounded_backlog_and_holds_up_nobody_e
 
 
 def test_a_token_that_is_revoked_while_its_body_arrives_does_nothing(service, tenant, monkeypatch):
-    monkeypatch.setattr(callers, "_TRUSTED_SECONDS", 0)
     tokens, checked = tenant.store.governance.tokens, []
     issued = tokens.issue("bot", ["writer"], actor="olga")
     monkeypatch.setattr(limits, "check_size", lambda *_: checked.append(True))
@@ -116,6 +117,47 @@ def test_a_token_that_is_revoked_while_its_body_arrives_does_nothing(service, te
 
     assert service.http(issued.secret).post(f"{tenant.api}/events", content=body()).status_code == 401
     assert tenant.store.version("chat") == 0
+
+
+def test_a_token_in_steady_use_is_still_checked_on_every_request(service, tenant, monkeypatch):
+    monkeypatch.setattr(admission, "_REGULAR_SECONDS", 600)
+    tokens, lanes, run = tenant.store.governance.tokens, [], turns.Turns.run
+    monkeypatch.setattr(turns.Turns, "run", lambda *given: lanes.append(given[2]) or run(*given))
+    issued = tokens.issue("bot", ["writer"], actor="olga")
+    client, url = service.http(issued.secret), f"{tenant.api}/events"
+
+    assert [client.post(url, json=said()).status_code, client.get(url).status_code] == [200, 403]
+    assert lanes == [turns.AUTHENTICATION, turns.ORDINARY, turns.ORDINARY]
+    tokens.revoke(issued.id, actor="olga")
+    assert [client.post(url, json=said()).status_code for _ in range(2)] == [401, 401]
+    assert (lanes[-1], tenant.store.version("chat")) == (turns.AUTHENTICATION, 1)
+
+
+def test_connections_without_a_caller_are_bounded_and_give_way(strict, monkeypatch):
+    def stranger(sent):
+        made = strict.keep(socket.create_connection(("127.0.0.1", int(strict.url.rpartition(":")[2])), 60))
+        made.sendall(sent)
+        return made
+
+    def ended(connection):
+        with suppress(ConnectionError):
+            while connection.recv(4096):
+                pass
+        return True
+
+    tenant, unfinished = strict.tenant(), b"GET /healthz HTTP/1.1\r\nX-Long: "
+    with suppress(ConnectionError):
+        assert ended(stranger(unfinished + b"x" * 2**20))
+    with tenant.http("reader").stream("GET", f"{tenant.api}/events/live") as live:
+        monkeypatch.setattr(strict.server.connections, "most", len(strict.server.server_state.connections) + 1)
+        held = [stranger(unfinished) for _ in range(strict.server.connections.most + 1)]
+        assert ended(held[0])
+        assert tenant.http("writer").post(f"{tenant.api}/events", json=said()).is_success
+        monkeypatch.setattr(connections, "IDLE_SECONDS", 0)
+        strict.server.servers[0].get_loop().call_soon_threadsafe(strict.server.connections.sweep)
+        assert ended(held[-1])
+        tenant.store.append("chat", [NewEvent("Later", 1, subject=None)])
+        assert any("Later" in line for line in live.iter_lines())
 
 
 @pytest.mark.parametrize(

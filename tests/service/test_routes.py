@@ -8,7 +8,9 @@ from fastapi.routing import iter_route_contexts
 
 from cenotaph import NewEvent
 from cenotaph.governance.credentials import ROLES
+from cenotaph.service import api
 from cenotaph.service.access import Caller, Needs
+from cenotaph.service.admission import Admission
 from tests.governance.asking import mail
 
 OPEN = {
@@ -36,8 +38,9 @@ def table(service):
     """Each route's method, path and permissions."""
     routes = [route for route in iter_route_contexts(service.app.routes) if route.path_format not in OPEN]
     assert [route.path for route in routes if len(guards(route.dependant)) != 1] == []
-    assert len(routes) > 80
-    return [(method, it.path_format, guards(it.dependant)[0].permissions) for it in routes for method in it.methods]
+    needs = [(it, guards(it.dependant)[0]) for it in routes] + [(it, it.endpoint.needs) for it in api.ROUTES]
+    assert len(needs) > 80
+    return [(method, it.path_format, guard.permissions) for it, guard in needs for method in it.methods - {"HEAD"}]
 
 
 @pytest.fixture(scope="module")
@@ -65,7 +68,7 @@ def test_every_route_refuses_each_wrong_role(service, table, north):
     tokens = [*map(north.token, ROLES), north.token("approver", name="bot", kind="agent")]
     size, refused = north.store.governance.position(), set()
     for token in tokens:
-        caller, client = asyncio.run(Caller.with_token(service.app.state.replica, token)), service.http(token)
+        caller, client = Caller(asyncio.run(Admission.of_token(service.app.state.replica, token))), service.http(token)
         for method, path, permissions in table:
             if permissions and not any(map(caller.may, permissions)):
                 assert send(client, method, path, north).status_code == 403, (path, caller.roles)
@@ -99,7 +102,7 @@ def test_no_route_shows_these_roles_other_peoples_plaintext(service, table, tena
     intent = mail(store.governance, actor="velde", body="Ghent").position
     erasure = store.forget("ada", reason="Ghent", actor="velde").position
     token, shown = tenant.token(role), 0
-    caller, client = asyncio.run(Caller.with_token(service.app.state.replica, token)), service.http(token)
+    caller, client = Caller(asyncio.run(Admission.of_token(service.app.state.replica, token))), service.http(token)
     for method, path, permissions in table:
         for number in (intent, erasure) if not permissions or any(map(caller.may, permissions)) else ():
             answer = send(client, method, path, tenant, number)

@@ -8,7 +8,7 @@ from typing import Literal
 import click
 
 from cenotaph.cli import output
-from cenotaph.cli.common import NOT_DONE, Place, ask_passphrase, by_option, json_option
+from cenotaph.cli.common import NOT_DONE, Place, ask_passphrase, by_option
 from cenotaph.cli.output import note, readable, say
 
 
@@ -59,7 +59,6 @@ def token() -> None:
 )
 @click.option("--days", default=90, show_default=True, help="How long it lasts.")
 @by_option
-@json_option
 @click.pass_obj
 def create(
     place: Place,
@@ -68,7 +67,6 @@ def create(
     kind: Literal["person", "agent"] | None,
     days: int,
     by: str | None,
-    as_json: bool,
 ) -> None:
     """Print a new token, with which NAME acts in this tenant. It cannot be shown again.
 
@@ -79,20 +77,16 @@ def create(
     """
     with place.open() as store:
         issued = store.governance.tokens.issue(name, roles, actor=by, kind=kind, days=days)
-    if as_json:
-        output.json_lines([issued])
-    else:
-        say(issued.secret)
-        note(f"Its id is {issued.id}. Keep the token now: only its digest is stored.")
+    output.result(issued, issued.secret)
+    note(f"Its id is {issued.id}. Keep the token now: only its digest is stored.")
     if issued.status != "active":
         note(f"It works once it is approved: cenotaph approvals grant {issued.intent}")
         sys.exit(NOT_DONE)
 
 
 @token.command("list")
-@json_option
 @click.pass_obj
-def list_tokens(place: Place, as_json: bool) -> None:
+def list_tokens(place: Place) -> None:
     """Show every token that was issued in this tenant.
 
     \b
@@ -101,12 +95,10 @@ def list_tokens(place: Place, as_json: bool) -> None:
     """
     with place.open(read_only=True) as store:
         tokens = store.governance.tokens.list()
-    if as_json:
-        output.json_lines(tokens)
-        return
-    output.table(
+    output.listing(
+        tokens,
         ("Id", "Status", "Expires", "Kind", "Roles", "Holder"),
-        ((it.id, it.status, it.expires.date(), it.kind, ", ".join(it.roles), readable(it.holder)) for it in tokens),
+        lambda it: (it.id, it.status, it.expires.date(), it.kind, ", ".join(it.roles), readable(it.holder)),
     )
 
 
@@ -123,7 +115,7 @@ def revoke(place: Place, token_id: str, by: str | None) -> None:
     """
     with place.open() as store:
         store.governance.tokens.revoke(token_id, actor=by)
-    say("The token is revoked.")
+    output.result({"id": token_id.strip(), "status": "revoked"}, "The token is revoked.")
 
 
 @click.command()
@@ -142,7 +134,8 @@ def upgrade(place: Place) -> None:
 
     with closing(Home.open(place.home).of(place.tenant).database()) as database:
         schema.identify(database)
-        say("The tables are upgraded." if schema.upgrade(database) else "The tables are up to date.")
+        upgraded = schema.upgrade(database)
+    output.result({"upgraded": upgraded}, "The tables are upgraded." if upgraded else "The tables are up to date.")
 
 
 COMMANDS: list[click.Command] = [serve, token, upgrade]

@@ -4,8 +4,7 @@ import ipaddress
 import random
 import re
 import time
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing
 from functools import cached_property
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -15,9 +14,10 @@ from uuid import UUID
 import msgspec
 import requests
 from requests.adapters import HTTPAdapter
-from requests.structures import CaseInsensitiveDict
-from urllib3.exceptions import ConnectTimeoutError, HTTPError, InvalidHeader
-from urllib3.util import Retry, parse_url
+from urllib3 import HTTPConnectionPool
+from urllib3.exceptions import ConnectTimeoutError, HTTPError, InvalidHeader, SSLError
+from urllib3.response import BaseHTTPResponse
+from urllib3.util import Retry, Timeout, parse_url
 
 from cenotaph import errors, files
 from cenotaph.client import wire
@@ -30,6 +30,7 @@ _FIRST_PAUSE_SECONDS = 0.2
 _LONGEST_PAUSE_SECONDS = 60
 _CONNECT_SECONDS = 10
 _CONNECTIONS = 64
+_ONCE = Retry(False, respect_retry_after_header=False)
 _UNSURE = "It may have been carried out, so look before you ask again"
 
 
@@ -66,18 +67,29 @@ class Connection:
             raise InputError("this is not one of Cenotaph's own tokens, so name the tenant too")
         self.tenant = names.tenant(token.removeprefix("cnt_").rpartition("_")[0] if tenant is None else tenant)
         self.url, local = _checked(url)
-        self._timeout, self._retries = timeout, retries
+        self._retries = retries
         self.longest_wait = min(timeout / 2, LONGEST_WAIT_SECONDS)
         """How long the service may be asked to hold an answer back."""
         self._headers = {"Authorization": f"Bearer {token}", "Content-Type": JSON, "User-Agent": "cenotaph"}
+        self._root = f"{parse_url(self.url).path or ''}/v1/tenants/{self.tenant}"
+        connecting = min(timeout, _CONNECT_SECONDS)
+        self._patience = {slow: Timeout(connect=connecting, read=None if slow else timeout) for slow in (True, False)}
+        # requests reads the environment's proxies and authorities. Its pool is used alone, which costs half as much,
+        # follows no redirect, keeps no cookie and reads no .netrc.
         with requests.Session() as session:
             found = session.merge_environment_settings(self.url, {}, None, str(ca_file) if ca_file else True, None)
-        self._settings: dict[str, Any] = {"verify": found["verify"], "proxies": {} if local else found["proxies"]}
-        # An adapter, unlike a session, follows no redirect, keeps no cookie and reads no .netrc.
-        self._adapter = HTTPAdapter(pool_maxsize=_CONNECTIONS)
+        adapter: Any = HTTPAdapter(pool_maxsize=_CONNECTIONS)
+        request, verify = requests.Request("GET", self.url).prepare(), found["verify"]
+        self._pool: HTTPConnectionPool = adapter.get_connection_with_tls_context(
+            request, verify, {} if local else found["proxies"]
+        )
+        try:
+            adapter.cert_verify(self._pool, self.url, verify, None)
+        except OSError:
+            raise InputError(f"there is no file of certificate authorities at {verify}") from None
 
     def close(self) -> None:
-        self._adapter.close()
+        self._pool.close()
 
     @cached_property
     def identity(self) -> Identity:
@@ -91,10 +103,10 @@ class Connection:
 
     def call(self, operation: Operation, body: Any = None, *, into: BinaryIO | None = None, **path: Any) -> Any:
         """`into` receives the answer of an operation that gives a file."""
-        request = self._prepare(operation, body, path)
+        target, content = self._prepare(operation, body, path)
         for attempt in range(self._retries + 1):
             try:
-                return self._attempt(operation, request, into)
+                return self._attempt(operation, target, content, into)
             except _FailedError as failure:
                 error, pause = failure.error, failure.pause
                 if not (operation.safe or failure.undone):
@@ -113,55 +125,59 @@ class Connection:
         with files.replacing(Path(file)) as draft, draft.open("wb") as out:
             return self.call(operation, body, into=out)
 
-    def _prepare(self, operation: Operation, body: Any, path: dict[str, Any]) -> requests.PreparedRequest:
-        request = requests.PreparedRequest()
-        where = operation.path.format_map({name: _segment(name, value) for name, value in path.items()})
-        request.method, request.url = operation.method, f"{self.url}/v1/tenants/{self.tenant}{where}"
-        request.headers = CaseInsensitiveDict(self._headers)
+    def _prepare(self, operation: Operation, body: Any, path: dict[str, Any]) -> tuple[str, bytes | None]:
+        target = self._root + operation.path.format_map({name: _segment(name, value) for name, value in path.items()})
         if operation.method != "GET":
-            request.body = b"" if body is None else wire.dumps(body)
-            request.headers["Content-Length"] = str(len(request.body))
-        elif body is not None and (query := msgspec.to_builtins(body)):
-            request.url += f"?{urlencode(query, doseq=True)}"
-        return request
+            return target, b"" if body is None else wire.dumps(body)
+        query = body and msgspec.to_builtins(body)
+        return f"{target}?{urlencode(query, doseq=True)}" if query else target, None
 
-    def _attempt(self, operation: Operation, request: requests.PreparedRequest, into: BinaryIO | None) -> Any:
-        timeout: Any = (min(self._timeout, _CONNECT_SECONDS), None if operation.slow else self._timeout)
-        with self._reaching(), closing(self._adapter.send(request, timeout=timeout, **self._settings)) as response:
-            if response.status_code >= 300:
+    def _attempt(self, operation: Operation, target: str, content: bytes | None, into: BinaryIO | None) -> Any:
+        try:
+            response = self._pool.urlopen(
+                operation.method,
+                target,
+                content,
+                self._headers,
+                _ONCE,
+                redirect=False,
+                assert_same_host=False,
+                timeout=self._patience[operation.slow],
+                preload_content=into is None,
+            )
+            if response.status >= 300:
                 if isinstance(error := self._error(response), UnavailableError):
-                    raise _FailedError(error, undone=response.status_code == 429, pause=_retry_after(response))
+                    raise _FailedError(error, undone=response.status == 429, pause=_retry_after(response))
                 raise error
             if into is None:
-                raw = response.raw.read(decode_content=True)
+                raw = response.data
             else:
-                into.seek(0)
-                into.truncate()
-                into.writelines(response.iter_content(2**20))
+                with closing(response):
+                    into.seek(0)
+                    into.truncate()
+                    into.writelines(response.stream(2**20))
                 raw = response.headers.get(RESULT_HEADER, "").encode()
+        except HTTPError as error:
+            raise self._unreached(error) from None
         try:
             return operation.decode(raw)
         except (ValueError, KeyError):
             raise UnavailableError(f"{self.url} did not answer as a Cenotaph service does") from None
 
-    @contextmanager
-    def _reaching(self) -> Iterator[None]:
-        try:
-            yield
-        except requests.exceptions.SSLError as error:
-            if "CERTIFICATE_VERIFY_FAILED" in str(error):
-                raise InputError(f"the certificate of {self.url} is not trusted, so nothing was sent") from None
-            raise _FailedError(UnavailableError(f"TLS with {self.url} failed"), undone=False) from None
-        except (requests.RequestException, HTTPError) as error:
-            # A refused connection and an unknown host are of this class too.
-            unsent = isinstance(getattr(next(iter(error.args), None), "reason", None), ConnectTimeoutError)
-            what = "cannot be reached" if unsent else "did not answer"
-            raise _FailedError(UnavailableError(f"the service at {self.url} {what}"), undone=unsent) from None
+    def _unreached(self, error: HTTPError) -> Exception:
+        if "CERTIFICATE_VERIFY_FAILED" in str(error):
+            return InputError(f"the certificate of {self.url} is not trusted, so nothing was sent")
+        if isinstance(error, SSLError):
+            return _FailedError(UnavailableError(f"TLS with {self.url} failed"), undone=False)
+        # A refused connection and an unknown host are of this class too.
+        unsent = isinstance(error, ConnectTimeoutError)
+        what = "cannot be reached" if unsent else "did not answer"
+        return _FailedError(UnavailableError(f"the service at {self.url} {what}"), undone=unsent)
 
-    def _error(self, response: requests.Response) -> CenotaphError:
-        status = response.status_code
+    def _error(self, response: BaseHTTPResponse) -> CenotaphError:
+        status = response.status
         try:
-            problem = wire.loads(response.content, dict[str, Any])
+            problem = wire.loads(response.data, dict[str, Any])
             return _raised(problem)
         except (ValueError, KeyError, TypeError, AttributeError):
             pass
@@ -188,9 +204,9 @@ def _raised(problem: dict[str, Any]) -> CenotaphError:
     return error
 
 
-def _retry_after(response: requests.Response) -> float | None:
+def _retry_after(response: BaseHTTPResponse) -> float | None:
     try:
-        return Retry().parse_retry_after(response.headers["Retry-After"])
+        return _ONCE.parse_retry_after(response.headers["Retry-After"])
     except (KeyError, InvalidHeader):
         return None
 

@@ -5,12 +5,10 @@ from typing import Annotated, Any, Self
 from msgspec import Meta, Raw, Struct
 
 from cenotaph.client import ids
+from cenotaph.log import events as log
 from cenotaph.log import payload
 from cenotaph.log.drafts import Draft, Owner
-from cenotaph.log.events import (
-    DEFAULT_PURPOSE,
-    Appended,
-)
+from cenotaph.log.events import DEFAULT_PURPOSE, Appended, Divisible
 from cenotaph.proofs.record import NO_ID
 
 SLOTS = ("data", "metadata")
@@ -23,7 +21,7 @@ Number = Annotated[int, Meta(ge=0, le=2**63 - 1)]
 Code = Annotated[str, Meta(description="A short identifier. It is stored in clear, so it must name nobody.")]
 Id = Annotated[str | None, Meta(description="A UUID, which is stored in clear, or any text, which is sealed.")]
 
-_SURROGATE = b"\xed"
+_SURROGATE = 0xED
 """How half a pair begins in a plaintext, where JSON needs an escape."""
 
 
@@ -72,33 +70,32 @@ class NewEvent(Strict):
         return made
 
 
-class Outgoing(Struct, gc=False):
-    draft: Draft
-    versioned: bool
-    alone: bool
-    """Whether its data is known to have no metadata and no parts beside it."""
-
-
-def to_send(events: list[Outgoing]) -> list[NewEvent]:
-    """`NewEvent.of` for a batch. Data that is alone goes as it is encoded already."""
-    spelt = ids.spell([it.draft.id if type(it.draft.id) is bytes else NO_ID for it in events])
-    subjects = {form: _subject(form.owners[0]) for form in {it.draft.form for it in events}}
-    return [
-        NewEvent(
-            (form := draft.form).type,
-            Raw(draft.plaintexts[0][1:-1]),
-            subjects[form],
-            form.owners[0].purpose,
-            draft.id if type(draft.id) is str else own,
-            _reference(draft.correlation) if draft.correlation else None,
-            _reference(draft.causation) if draft.causation else None,
-            form.source or None,
-            schema_version=form.schema_version if it.versioned else None,
+def to_send(events: list[log.NewEvent], drafts: list[Draft], *, typed: bool) -> list[NewEvent]:
+    """`NewEvent.of` for the drafts of these events. Data that is alone goes as it is encoded already."""
+    made, form, subject = [], None, None
+    spelt = ids.spell([it.id if type(it.id) is bytes else NO_ID for it in drafts])
+    for event, draft, own in zip(events, drafts, spelt, strict=True):
+        plaintext = draft.plaintexts[0]
+        if typed or event.metadata is not None or isinstance(event.data, Divisible) or _SURROGATE in plaintext:
+            made.append(NewEvent.of(draft, versioned=typed or event.schema_version is not None))
+            continue
+        if draft.form is not form:
+            form, subject = draft.form, _subject(draft.form.owners[0])
+        made.append(
+            NewEvent(
+                draft.form.type,
+                Raw(plaintext[1:-1]),
+                subject,
+                draft.form.owners[0].purpose,
+                draft.id if type(draft.id) is str else own,
+                _reference(draft.correlation) if draft.correlation else None,
+                _reference(draft.causation) if draft.causation else None,
+                draft.form.source or None,
+                None,
+                event.schema_version,
+            )
         )
-        if _SURROGATE not in (draft := it.draft).plaintexts[0] and it.alone
-        else NewEvent.of(draft, versioned=it.versioned)
-        for it, own in zip(events, spelt, strict=True)
-    ]
+    return made
 
 
 def _subject(owner: Owner) -> str | list[str] | None:

@@ -17,7 +17,7 @@ from cenotaph.client.operations import Operation, Part, remote
 from cenotaph.client.reading import Reader, RemoteSubscription
 from cenotaph.errors import InputError
 from cenotaph.log import drafts, names
-from cenotaph.log.events import Appended, Divisible, Event, NewEvent, StreamInfo, type_names
+from cenotaph.log.events import Appended, Event, NewEvent, StreamInfo, type_names
 from cenotaph.log.selection import Filters, Query, Topics
 from cenotaph.proofs.notes import Checkpoint
 from cenotaph.store import Store
@@ -104,22 +104,12 @@ class Client(Part):
         self, stream: str, events: Iterable[NewEvent], expected: int | None, derived_at: int | None = None
     ) -> tuple[log.Append, int]:
         """The request, and how many of its events are certainly new, whichever attempt adds them."""
-        typed = self.registry is not None
-        draft = self.draft if typed else drafts.draft
-        outgoing = [
-            sent.Outgoing(
-                draft(it),
-                typed or it.schema_version is not None,
-                not typed and it.metadata is None and (type(it.data) is dict or not isinstance(it.data, Divisible)),
-            )
-            for it in islice(events, drafts.MAX_BATCH + 1)
-        ]
-        checked = drafts.append(stream, [it.draft for it in outgoing], expected, derived_at).drafts
+        given, typed = list(islice(events, drafts.MAX_BATCH + 1)), self.registry is not None
+        checked = drafts.append(stream, map(self.draft if typed else drafts.draft, given), expected, derived_at).drafts
         for actor in {it.form.actor for it in checked}:
             self._connection.require_own(actor)
-        return log.Append(stream, sent.to_send(outgoing), expected, derived_at), [it.chosen for it in checked].count(
-            False
-        )
+        request = log.Append(stream, sent.to_send(given, checked, typed=typed), expected, derived_at)
+        return request, [it.chosen for it in checked].count(False)
 
     def draft(self, event: NewEvent) -> drafts.Draft:
         """Check and encode an event. This and `destination` are for Cenotaph's own packages."""

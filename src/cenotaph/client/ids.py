@@ -1,15 +1,15 @@
-"""UUIDs between their bytes and their usual spelling."""
+"""UUIDs between their bytes and their usual spelling. A batch takes no step in Python for each."""
 
-import re
 from collections.abc import Sequence
+from itertools import chain
+from struct import error, iter_unpack
 
 from cenotaph.proofs.record import NO_ID
 
-_SPELT = re.compile("(?:{} )*".format("-".join(f"[0-9a-fA-F]{{{size}}}" for size in (8, 4, 4, 4, 12))))
-
 
 def spell_one(raw: bytes) -> str:
-    return spell((raw,))[0]
+    it = raw.hex()
+    return f"{it[:8]}-{it[8:12]}-{it[12:16]}-{it[16:20]}-{it[20:]}"
 
 
 def parse_one(spelt: str) -> bytes:
@@ -17,17 +17,18 @@ def parse_one(spelt: str) -> bytes:
 
 
 def spell(ids: Sequence[bytes]) -> list[str]:
-    return [f"{it[:8]}-{it[8:12]}-{it[12:16]}-{it[16:20]}-{it[20:]}" for it in map(bytes.hex, ids)]
+    groups = iter_unpack("8s4s4s4s12s", b"".join(ids).hex().encode())
+    return b" ".join(map(b"-".join, groups)).decode().split()
 
 
 def parse(ids: Sequence[str]) -> list[bytes]:
-    raw = parse_one("".join(ids))
-    return [raw[at : at + 16] for at in range(0, len(raw), 16)]
+    return list(chain.from_iterable(iter_unpack("16s", parse_one("".join(ids)))))
 
 
-def parse_if_usual(ids: Sequence[str]) -> list[bytes] | None:
-    """None if any is other text, or the nil UUID."""
-    joined = " ".join([*ids, ""])
-    if len(joined) != 37 * len(ids) or joined.count(" ") != len(ids) or not _SPELT.fullmatch(joined):
+def parse_if_usual(ids: list[str]) -> list[bytes] | None:
+    """None if any is spelt otherwise, or is the nil UUID."""
+    try:
+        parsed = parse(ids)
+    except (ValueError, error):
         return None
-    return None if NO_ID in (parsed := parse(ids)) else parsed
+    return parsed if spell(parsed) == ids and NO_ID not in parsed else None

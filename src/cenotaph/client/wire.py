@@ -17,6 +17,7 @@ from uuid import UUID
 
 import msgspec
 
+from cenotaph.log import payload
 from cenotaph.log.events import Erased, Lost, Restricted, Unreadable
 
 
@@ -62,12 +63,18 @@ def dumps(value: Any) -> bytes:
 
 
 def loads(raw: bytes, kind: Any) -> Any:
-    """Raises `ValueError` or `RecursionError` if it is not JSON of that type."""
+    """Raises `ValueError` or `RecursionError` if it is not JSON of that type. No number is NaN or infinite."""
     try:
         return _decoder(kind).decode(raw)
     except (msgspec.DecodeError, UnicodeError):
-        # This parser takes half a surrogate pair, and NaN, which the log then refuses by name.
-        return msgspec.convert(json.loads(raw), kind)
+        # This parser takes half a surrogate pair.
+        return msgspec.convert(json.loads(raw, parse_float=_finite, parse_constant=_finite), kind)
+
+
+def _finite(text: str) -> float:
+    """The log refuses NaN and infinity by name."""
+    payload.encode([number := float(text)])
+    return number
 
 
 def blank(value: Any, path: tuple[str | int, ...], gaps: list[Gap]) -> Any:

@@ -10,24 +10,31 @@ from cenotaph.errors import AuthenticationError, ForbiddenError
 from cenotaph.governance.declarations import PERMISSIONS
 from cenotaph.log import names
 from cenotaph.service import sessions
+from cenotaph.service.admission import Admission, Regulars
 from cenotaph.service.callers import Caller
 from cenotaph.service.replica import Replica
 
-__all__ = ["CONSOLE", "PUBLIC", "Caller", "Needs", "identify", "needs", "require_same_site"]
+__all__ = ["API", "CONSOLE", "PUBLIC", "Caller", "Needs", "identify", "needs", "require_same_site"]
 
-CONSOLE = "/console"
+API, CONSOLE = "/v1/", "/console"
 _SAFE = ("GET", "HEAD")
 
 
 async def identify(request: Request) -> Caller:
     """Authenticate, once for each request, and count it against the tenant's rate."""
     if (caller := request.scope.get("caller")) is None:
-        replica = Replica.of(request)
+        replica, path = Replica.of(request), request.scope["path"]
         scheme, _, token = request.headers.get("authorization", "").partition(" ")
         if scheme.lower() == "bearer" and (token := token.strip()):
-            caller = await Caller.with_token(replica, token)
-        elif request.scope["path"].startswith(CONSOLE) and (cookie := request.cookies.get(sessions.COOKIE)):
-            caller = await Caller.with_cookie(replica, cookie)
+            regulars: Regulars = request.app.state.regulars
+            # Every route under this path acts through `Caller.run`.
+            if path.startswith(API) and (known := regulars.get(token)):
+                caller = Caller(known, regular=True)
+            else:
+                regulars.add(token, admission := await Admission.of_token(replica, token))
+                caller = Caller(admission)
+        elif path.startswith(CONSOLE) and (cookie := request.cookies.get(sessions.COOKIE)):
+            caller = Caller(await Admission.of_cookie(replica, cookie))
         else:
             raise AuthenticationError("send a token, as `Authorization: Bearer <token>`")
         request.scope["caller"] = caller
@@ -55,7 +62,8 @@ class Needs:
         if request.path_params.get("tenant", caller.tenant) != caller.tenant:
             raise ForbiddenError("the token is for another tenant")
         caller.permissions = self.permissions
-        caller.require(*self.permissions)
+        if not caller.regular:
+            caller.require(*self.permissions)
         if caller.csrf and request.method not in _SAFE:
             require_same_site(request)
             given = request.headers.get("x-csrf-token") or (await request.form()).get("csrf")

@@ -7,18 +7,21 @@ from importlib.metadata import version
 from pathlib import Path
 
 from fastapi import FastAPI, Request
-from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 from starlette.responses import RedirectResponse, Response
 
-from cenotaph.errors import CenotaphError
 from cenotaph.home import Home
 from cenotaph.service import access, api, console, description, otlp, probes, signin
+from cenotaph.service.admission import Regulars
 from cenotaph.service.chores import Chores
 from cenotaph.service.edge import Edge
-from cenotaph.service.problems import Problem
 from cenotaph.service.replica import Replica
 from cenotaph.service.telemetry import Metrics
+
+
+async def _pass_on(_: Request, error: Exception) -> Response:
+    """The edge answers every error, FastAPI's own too."""
+    raise error
 
 
 def create_app(home: str | Path | Home = ".cenotaph") -> FastAPI:
@@ -44,17 +47,12 @@ def create_app(home: str | Path | Home = ".cenotaph") -> FastAPI:
         telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
     )
     app.state.replica, app.state.metrics, app.state.chores = replica, metrics, chores
-    for module in (api, otlp, probes, signin, console):
+    app.state.regulars = Regulars()
+    for module in (otlp, probes, signin, console):
         app.include_router(module.router)
     app.add_route("/", lambda _: RedirectResponse(access.CONSOLE), ["GET"], include_in_schema=False)
     app.openapi = cache(lambda: description.describe(app))  # type: ignore[method-assign]
-    fields = cache(lambda: description.field_names(app.openapi()))
-
-    async def refuse(request: Request, error: Exception) -> Response:
-        request.scope["error"] = error
-        return Problem.of(error, fields() if isinstance(error, RequestValidationError) else ()).response()
-
-    for kind in (CenotaphError, HTTPException, RequestValidationError):
-        app.add_exception_handler(kind, refuse)
+    app.add_exception_handler(HTTPException, _pass_on)
+    app.add_middleware(api.Api)
     app.add_middleware(Edge, metrics=metrics)
     return app

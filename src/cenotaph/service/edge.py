@@ -5,11 +5,11 @@ import secrets
 import time
 from http import HTTPMethod
 
-from starlette.requests import Request
+from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from cenotaph.errors import CenotaphError, RestoredError
-from cenotaph.service import access, limits, telemetry
+from cenotaph.errors import RestoredError
+from cenotaph.service import limits, telemetry
 from cenotaph.service.limits import Allowance
 from cenotaph.service.problems import Problem
 from cenotaph.service.telemetry import Metrics, logger
@@ -17,6 +17,7 @@ from cenotaph.service.telemetry import Metrics, logger
 _HEADERS = {b"cache-control": b"no-store", b"x-content-type-options": b"nosniff"}
 _PUBLIC_BYTES = 16_384
 """Enough to sign in."""
+_METHODS = frozenset(HTTPMethod)
 _PROBES = ("/healthz", "/readyz", "/metrics")
 
 
@@ -29,18 +30,12 @@ class _Body:
         self._size = 0
 
     async def __call__(self) -> Message:
-        try:
-            return await self._next()
-        except CenotaphError as error:
-            raise Problem.of(error) from None
-
-    async def _next(self) -> Message:
-        request = Request(self._scope)
-        # FastAPI may read a body before it runs dependencies, so the caller is found here, before the first byte.
-        public = "tenant" not in request.path_params and not self._scope["path"].startswith("/v1/")
-        caller = None if public else await access.identify(request)
+        scope = self._scope
+        # A route finds its caller before it reads the body.
+        caller = scope.get("caller")
         limit = caller.limits.body_bytes if caller else _PUBLIC_BYTES
-        limits.check_size(int(request.headers.get("content-length", 0)), limit)
+        if not self._size:
+            limits.check_size(int(Headers(scope=scope).get("content-length", 0)), limit)
         message = await self._receive()
         size = len(message.get("body", b""))
         limits.check_size(self._size + size, limit)
@@ -75,7 +70,7 @@ class Edge:
             await send(message)
 
         body = _Body(scope, receive)
-        self._metrics.open.inc()
+        self._metrics.open += 1
         try:
             await self._app(scope, body, answer)
         except Exception as error:  # noqa: BLE001 (The server would log its text.)
@@ -84,7 +79,7 @@ class Edge:
                 await Problem.of(error).response()(scope, receive, answer)
         finally:
             body.release()
-            self._metrics.open.dec()
+            self._metrics.open -= 1
             failure = scope["error"].error if isinstance(scope.get("error"), Problem) else scope.get("error")
             if isinstance(failure, RestoredError) and (caller := scope.get("caller")):
                 caller.served.log.refusal = failure
@@ -92,9 +87,8 @@ class Edge:
 
     def _record(self, scope: Scope, request: str, status: int, seconds: float, error: Exception | None) -> None:
         route = getattr(scope.get("route"), "path", "unknown")
-        method = scope["method"] if scope["method"] in HTTPMethod.__members__ else "other"
-        self._metrics.requests.labels(method, route, status).inc()
-        self._metrics.seconds.labels(route).observe(seconds)
+        method = scope["method"] if scope["method"] in _METHODS else "other"
+        self._metrics.answered(method, route, status, seconds)
         level = logging.ERROR if status >= 500 else logging.DEBUG if route in _PROBES else logging.INFO
         if logger.isEnabledFor(level):
             fields = {"id": request, "method": method, "route": route, "status": status, "ms": round(seconds * 1000, 1)}
@@ -102,4 +96,4 @@ class Edge:
                 fields |= {"tenant": caller.tenant, "actor": caller.holder.credential.subject}
             if error:
                 fields |= {"error": type(error).__name__} if 400 <= status < 500 else telemetry.about(error)
-            logger.log(level, "request", extra={"fields": fields})
+            telemetry.log(level, "request", fields)

@@ -1,12 +1,10 @@
 """Errors as RFC 9457 problem documents. None repeats anything that the caller sent."""
 
 import json
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from http import HTTPStatus
-from typing import Any
 from uuid import UUID
 
-from fastapi.exceptions import RequestValidationError
 from pydantic import BaseModel, Field
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
@@ -42,8 +40,6 @@ _OUTAGES: dict[type, str] = {
     errors.KeyServiceUnavailableError: "the service's key store is unavailable: try again",
 }
 _REFUSED = "the database or the key store refuses the service's own credentials: tell its operator"
-_LIMITS = {"gt", "ge", "lt", "le", "min_length", "max_length", "actual_length", "field_type", "expected", "pattern"}
-_FAULTS_SHOWN = 5
 
 
 class Document(BaseModel):
@@ -71,14 +67,10 @@ class Problem(HTTPException):
         self.error, self.title = error, HTTPStatus(status).phrase
 
     @classmethod
-    def of(cls, error: Exception, fields: Collection[str] = ()) -> "Problem":
-        """`fields` are the names that a request's faults may be reported under."""
+    def of(cls, error: Exception) -> "Problem":
         match error:
             case Problem():
                 return error
-            case RequestValidationError():
-                faults = [_fault(each, fields) for each in error.errors()[:_FAULTS_SHOWN]]
-                return cls(errors.InputError("; ".join(faults)))
             case HTTPException():
                 kind = errors.NotFoundError if error.status_code == 404 else errors.InputError
                 return cls(kind(HTTPStatus(error.status_code).description), error.status_code, error.headers or {})
@@ -105,10 +97,3 @@ class Problem(HTTPException):
             },
         }
         return Response(json.dumps(document, default=str), self.status_code, self.headers, MEDIA_TYPE)
-
-
-def _fault(fault: dict[str, Any], fields: Collection[str]) -> str:
-    """A mapping's keys are the caller's text, and so is whatever some of pydantic's messages quote."""
-    where, *steps = fault["loc"]
-    path = ".".join([where, *(str(step) if isinstance(step, int) or step in fields else "*" for step in steps)])
-    return f"{path}: {fault['msg'] if set(fault.get('ctx', ())) <= _LIMITS else fault['type'].replace('_', ' ')}"

@@ -1,10 +1,13 @@
 """Running the service under uvicorn."""
 
+import gc
 import signal
 import socket
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from types import FrameType
+from typing import Any
 
 from cenotaph.errors import InputError
 from cenotaph.extras import extra
@@ -15,10 +18,10 @@ with extra("service"):
 
     from cenotaph.service import telemetry
     from cenotaph.service.app import create_app
+    from cenotaph.service.connections import IDLE_SECONDS, Connection, Connections
 
 _GRACE_SECONDS = 20
-_KEEP_ALIVE_SECONDS = 75
-"""Longer than load balancers keep an idle connection, so that they are the ones to close it."""
+_TICKS_A_SWEEP = 50
 
 
 class Server(uvicorn.Server):
@@ -33,20 +36,28 @@ class Server(uvicorn.Server):
             self.app.state.replica.close()
             raise
         self.url = f"http://{f'[{host}]' if ':' in host else host}:{self._socket.getsockname()[1]}"
+        self.connections = Connections()
+        protocol: Any = partial(Connection, self.connections)
         config = uvicorn.Config(
             self.app,
+            http=protocol,
             ws="none",
             lifespan="on",
             log_config=None,
             access_log=False,
             server_header=False,
-            timeout_keep_alive=_KEEP_ALIVE_SECONDS,
+            timeout_keep_alive=IDLE_SECONDS,
             timeout_graceful_shutdown=_GRACE_SECONDS,
         )
         super().__init__(config)
 
     def run(self, sockets: list[socket.socket] | None = None) -> None:
         super().run([self._socket])
+
+    async def on_tick(self, counter: int) -> bool:
+        if counter % _TICKS_A_SWEEP == 0:
+            self.connections.sweep()
+        return await super().on_tick(counter)
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         """Live streams are told first, since uvicorn waits for every open response."""
@@ -73,6 +84,9 @@ def serve(
     """Serve until SIGTERM or SIGINT. `ready` gets the URL once connections are accepted."""
     telemetry.log_to_standard_error()
     server = Server(home, host, port)
+    # What is loaded by now stays, and a batch's thousands of objects are freed without a search for cycles.
+    gc.freeze()
+    gc.set_threshold(20_000)
     telemetry.logger.info("listening", extra={"fields": {"url": server.url}})
     if ready:
         ready(server.url)

@@ -15,6 +15,7 @@ from cenotaph.storage.records import END
 
 COOKIE = "cenotaph_session"
 SECONDS = 8 * 3600
+"""The longest that one lasts."""
 OVER = "the session is over: sign in again"
 
 _AUDIENCE = "cenotaph-console"
@@ -27,11 +28,11 @@ class Session(NamedTuple):
     subject: int
 
 
-def begin(log: Log, credential: Credential) -> str:
+def begin(log: Log, credential: Credential, seconds: int) -> str:
     claims = {
         "iss": log.view().state.trust.origin(END),
         "jti": secrets.token_hex(16),
-        "exp": int(time.time()) + SECONDS,
+        "exp": int(time.time()) + seconds,
         "digest": credential.digest.hex(),
         "subject": credential.subject,
     }

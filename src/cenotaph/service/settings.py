@@ -10,6 +10,7 @@ from cenotaph.errors import InputError
 from cenotaph.home import SETTINGS, Home
 from cenotaph.log import names
 from cenotaph.log.payload import MAX_DEPTH
+from cenotaph.service import sessions
 
 LOOPBACK = ("localhost", "127.0.0.1", "::1")
 
@@ -47,6 +48,8 @@ class Oidc(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     tenant_claim: Text = "tenant"
     tenant: str | None = None
     """The tenant of all the provider's users, in place of a claim."""
+    session_seconds: Annotated[int, Meta(ge=60, le=sessions.SECONDS)] = 1800
+    """How long a login lasts, and so how long someone whom the provider has disabled can go on."""
 
     def __post_init__(self) -> None:
         require_private(self.issuer, "the issuer")

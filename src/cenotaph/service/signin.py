@@ -13,6 +13,7 @@ from cenotaph.errors import AuthenticationError, CenotaphError, NotFoundError
 from cenotaph.governance.credentials import PREFIX, UNKNOWN
 from cenotaph.service import access, sessions
 from cenotaph.service.access import CONSOLE, Caller
+from cenotaph.service.admission import Admission
 from cenotaph.service.oidc import Provider
 from cenotaph.service.replica import Replica
 from cenotaph.service.settings import LOOPBACK
@@ -42,11 +43,10 @@ def _keep(request: Request, response: Response, name: str, value: str, seconds: 
     return response
 
 
-def _enter(request: Request, caller: Caller) -> Response:
-    caller.require()
-    cookie = sessions.begin(caller.served.log, caller.holder.credential)
+def _enter(request: Request, caller: Caller, seconds: int) -> Response:
+    cookie = sessions.begin(caller.served.log, caller.holder.credential, seconds)
     response = RedirectResponse(f"{CONSOLE}/{caller.tenant}/", 303)
-    return _keep(request, response, sessions.COOKIE, cookie, sessions.SECONDS)
+    return _keep(request, response, sessions.COOKIE, cookie, seconds)
 
 
 async def with_token(request: Request, token: str) -> Response:
@@ -54,9 +54,9 @@ async def with_token(request: Request, token: str) -> Response:
     access.require_same_site(request)
     if not token.startswith(PREFIX):
         raise AuthenticationError(UNKNOWN)
-    caller = await Caller.with_token(Replica.of(request), token)
+    caller = Caller(await Admission.of_token(Replica.of(request), token))
     caller.served.allowance.take()
-    return await caller.run(_enter, request, caller)
+    return await caller.run(_enter, request, caller, sessions.SECONDS)
 
 
 async def out(request: Request) -> Response:
@@ -105,8 +105,8 @@ async def callback(request: Request, code: str = "", state: str = "") -> Respons
         if not (code and state and len(kept) == len(_Attempt._fields) and (attempt := _Attempt(*kept)).state == state):
             raise AuthenticationError("this browser did not start the login, or the provider refused it")
         login = partial(provider.login, code, back, attempt.nonce, attempt.verifier)
-        caller = await Caller.with_claims(replica, await run_sync(login, limiter=replica.provider_threads))
-        response = await caller.run(_enter, request, caller)
+        caller = Caller(await Admission.of_claims(replica, await run_sync(login, limiter=replica.provider_threads)))
+        response = await caller.run(_enter, request, caller, provider.settings.session_seconds)
     except CenotaphError as error:
         response = _failed(request, error)
     return _keep(request, response, _ATTEMPT, "", 0)

@@ -4,12 +4,14 @@ import json
 import logging
 import traceback
 from datetime import UTC, datetime
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 
 logger = logging.getLogger("cenotaph.service")
+_encode = json.JSONEncoder(default=str, check_circular=False).encode
 
 
 class Metrics:
@@ -18,19 +20,29 @@ class Metrics:
     def __init__(self) -> None:
         registry = self.registry = CollectorRegistry()
         ProcessCollector(registry=registry)
-        self.requests = Counter(
-            "cenotaph_requests", "Requests answered.", ["method", "route", "status"], registry=registry
-        )
-        self.seconds = Histogram(
+        requests = Counter("cenotaph_requests", "Requests answered.", ["method", "route", "status"], registry=registry)
+        seconds = Histogram(
             "cenotaph_request_seconds", "Time to the start of the answer.", ["route"], registry=registry
         )
-        self.open = Gauge("cenotaph_open_requests", "Requests in progress, live streams included.", registry=registry)
+        self.open = 0
+        gauge = Gauge("cenotaph_open_requests", "Requests in progress, live streams included.", registry=registry)
+        gauge.set_function(lambda: self.open)
         self.chores = Counter(
             "cenotaph_chores", "Background jobs that this replica ran.", ["job", "outcome"], registry=registry
         )
         self.open_erasures = Gauge(
             "cenotaph_open_erasures", "Removals that are recorded and not yet complete.", registry=registry
         )
+        self._requests, self._seconds = cache(requests.labels), cache(seconds.labels)
+
+    def answered(self, method: str, route: str, status: int, seconds: float) -> None:
+        self._requests(method, route, status).inc()
+        self._seconds(route).observe(seconds)
+
+
+def log(level: int, message: str, fields: dict[str, Any]) -> None:
+    """As `logger.log`, without its search for the calling line."""
+    logger.handle(logger.makeRecord(logger.name, level, "", 0, message, (), None, extra={"fields": fields}))
 
 
 def about(error: BaseException) -> dict[str, Any]:
@@ -55,7 +67,7 @@ class JsonLines(logging.Formatter):
             line["from"] = f"{record.module}:{record.lineno}"
         if record.exc_info and record.exc_info[1]:
             line |= about(record.exc_info[1])
-        return json.dumps(line, default=str)
+        return _encode(line)
 
 
 def log_to_standard_error() -> None:

@@ -1,23 +1,23 @@
 """The HTTP API. `cenotaph.client` describes each operation, and its route and schema are made from that."""
 
-from fastapi import APIRouter
-from starlette.responses import Response
+from starlette.routing import Route, Router
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from cenotaph.client.operations import OPERATIONS
 from cenotaph.service.api import appending, intents, live, others, reading  # noqa: F401 - they register handlers
-from cenotaph.service.api.describing import Description
-from cenotaph.service.api.routing import PREFIX, endpoint
+from cenotaph.service.api.routing import PREFIX, Endpoint
 
-router = APIRouter(prefix=PREFIX, default_response_class=Response)
+ROUTES = [
+    Route(PREFIX + it.path, (live.Stream if it.file == live.EVENT_STREAM else Endpoint)(it), methods=[it.method])
+    for it in OPERATIONS
+]
 
-_description = Description(OPERATIONS)
-SCHEMAS = _description.schemas
-"""What the routes' descriptions refer to."""
 
-for _operation in OPERATIONS:
-    router.add_api_route(
-        _operation.path,
-        live.listen if _operation.file == live.EVENT_STREAM else endpoint(_operation),
-        methods=[_operation.method],
-        **_description.route(_operation),
-    )
+class Api:
+    """It takes its requests before FastAPI's router does, whose dependencies and validation it has no use for."""
+
+    def __init__(self, app: ASGIApp) -> None:
+        self._others, self._own, self._prefix = app, Router(ROUTES), PREFIX.partition("{")[0]
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        await (self._own if scope.get("path", "").startswith(self._prefix) else self._others)(scope, receive, send)

@@ -65,14 +65,18 @@ def _imported(caller: Caller, record: importing.ImportedRecord) -> Append:
 
 def _drafts(caller: Caller, events: list[sent.NewEvent]) -> list[Draft]:
     """`_draft` for a batch. What was parsed from JSON needs less checking than a program's values do."""
-    own = None if caller.store.registry else ids.parse_if_usual([it.id or "" for it in events])
+    own = None if len(events) == 1 or caller.store.registry else ids.parse_if_usual([it.id or "" for it in events])
     if own is None:
+        return [_draft(caller, it) for it in events]
+    try:
+        encoded = list(map(_encode, [[it.data] if it.metadata is None else [it.data, it.metadata] for it in events]))
+    except UnicodeEncodeError:
         return [_draft(caller, it) for it in events]
     made: list[Draft] = []
     last, form = None, None
-    for it, raw, plaintext in zip(events, own, _plaintexts(events), strict=True):
+    for it, raw, plaintext in zip(events, own, encoded, strict=True):
         kind = it.type, it.schema_version, it.source, it.subject, it.purpose, it.parts
-        if form and kind == last and plaintext and it.parts is None:
+        if form and kind == last and it.parts is None and len(plaintext) <= payload.MAX_BYTES:
             correlation = None if it.correlation_id is None else drafts.identifier(it.correlation_id, "correlation id")
             causation = None if it.causation_id is None else drafts.identifier(it.causation_id, "causation id")
             made.append(Draft(form, [plaintext], raw, True, correlation, causation))
@@ -80,15 +84,6 @@ def _drafts(caller: Caller, events: list[sent.NewEvent]) -> list[Draft]:
             made.append(draft := _draft(caller, it))
             last, form = kind, draft.form
     return made
-
-
-def _plaintexts(events: list[sent.NewEvent]) -> list[bytes | None]:
-    """None where the fast encoder may be wrong. Of JSON's values it changes only NaN and infinity, into null."""
-    try:
-        encoded = list(map(_encode, [[it.data] if it.metadata is None else [it.data, it.metadata] for it in events]))
-    except (ValueError, RecursionError, msgspec.MsgspecError):
-        return [None] * len(events)
-    return [None if b"null" in raw or len(raw) > payload.MAX_BYTES else raw for raw in encoded]
 
 
 def _draft(caller: Caller, given: sent.NewEvent) -> Draft:

@@ -33,22 +33,18 @@ class Description:
         found, self.schemas = msgspec.json.schema_components(kinds, ref_template="#/components/schemas/{name}")
         self._of = dict(zip(kinds, found, strict=True))
 
-    def route(self, it: Operation) -> dict[str, Any]:
-        """The arguments with which FastAPI is to list a route."""
+    def operation(self, it: Operation) -> dict[str, Any]:
         summary, _, rest = it.about.partition(". ")
         needs = ", ".join(f"`{each}`" for each in it.needs.split())
         allowed = f"Permission{' (any one)' if ',' in needs else ''}: {needs}." if needs else "Any token will do."
         repeat = "" if it.safe else "Do not repeat it blindly: if its answer is lost, it may have been carried out."
-        status = 204 if it.gives is None else 200
         return {
-            "operation_id": it.name.replace(".", "_"),
-            "name": it.name,
+            "operationId": it.name.replace(".", "_"),
             "summary": summary.removesuffix("."),
             "description": "\n\n".join(filter(None, (rest, f"{allowed} {repeat}".strip()))),
             "tags": [next(tag for tag, first in _TAGS.items() if it.path.split("/")[1] in first.split())],
-            "status_code": status,
-            "response_description": "Done.",
-            "openapi_extra": {**self._request(it), "responses": {str(status): self._response(it)}},
+            "responses": {"204" if it.gives is None else "200": {"description": "Done.", **self._response(it)}},
+            **self._request(it),
         }
 
     def _request(self, it: Operation) -> dict[str, Any]:

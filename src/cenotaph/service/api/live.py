@@ -2,10 +2,10 @@
 
 from collections.abc import AsyncIterator
 from time import monotonic
-from typing import Annotated, Any
+from typing import Any
 
 import msgspec
-from fastapi import Request
+from starlette.requests import Request
 from starlette.responses import Response, StreamingResponse
 
 from cenotaph.client import log
@@ -13,9 +13,9 @@ from cenotaph.client.events import Number
 from cenotaph.client.log import Changes, Listen, Topics
 from cenotaph.client.operations import Operation
 from cenotaph.errors import CenotaphError, InputError
-from cenotaph.service.access import Caller, needs
+from cenotaph.service.access import Caller
 from cenotaph.service.api.reading import feed, gather
-from cenotaph.service.api.routing import parse, serves
+from cenotaph.service.api.routing import Endpoint, parse, serves
 from cenotaph.service.api.watching import Watch
 from cenotaph.service.problems import Problem
 
@@ -72,18 +72,19 @@ async def follow(caller: Caller, asked: log.Follow) -> Changes:
         await Watch.of(caller).past(after := changes.position, left)
 
 
-async def listen(request: Request, caller: Annotated[Caller, needs("read")]) -> Response:
-    asked = parse(request, caller, await request.body(), Listen if request.method == "GET" else Topics)
-    topics = msgspec.convert(asked, Topics, from_attributes=True)
-    if resumed := request.headers.get("last-event-id"):
-        try:
-            topics.after = msgspec.convert(resumed, Number, strict=False)
-        except msgspec.ValidationError:
-            raise InputError("Last-Event-ID must be the id of a message, which is a position") from None
-    # Whatever is wrong from the start gets a status of its own.
-    first = await caller.run(_changes, caller, topics, topics.after)
-    headers = {"X-Accel-Buffering": "no"}
-    return StreamingResponse(_messages(caller, topics, *first), headers=headers, media_type=EVENT_STREAM)
+class Stream(Endpoint):
+    async def answer(self, request: Request, caller: Caller, body: bytes) -> Response:
+        def begin() -> AsyncIterator[bytes]:
+            """Whatever is wrong from the start gets a status of its own."""
+            topics = msgspec.convert(parse(request, caller, body, self.operation.takes), Topics, from_attributes=True)
+            if resumed := request.headers.get("last-event-id"):
+                try:
+                    topics.after = msgspec.convert(resumed, Number, strict=False)
+                except msgspec.ValidationError:
+                    raise InputError("Last-Event-ID must be the id of a message, which is a position") from None
+            return _messages(caller, topics, *_changes(caller, topics, topics.after))
+
+        return StreamingResponse(await caller.run(begin), headers={"X-Accel-Buffering": "no"}, media_type=EVENT_STREAM)
 
 
 async def _messages(caller: Caller, topics: Topics, changes: Changes, positions: list[int]) -> AsyncIterator[bytes]:

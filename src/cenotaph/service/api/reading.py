@@ -63,7 +63,8 @@ def feed(caller: Caller, *, raw: bool) -> Feed:
 @serves(log.READ)
 def read(caller: Caller, asked: log.Read) -> Page:
     source = feed(caller, raw=asked.raw)
-    view, records, query = source.log.view(), source.log.records, asked.query()
+    # The caller was checked a moment ago, which brought the view up to date.
+    view, records, query = source.log.last_view, source.log.records, asked.query()
     number = None if asked.stream is None else stream_number(view, asked.stream)
     if asked.stream is not None and not number:
         return Page([], None, view.generation, None)

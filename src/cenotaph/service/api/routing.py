@@ -4,12 +4,14 @@ import inspect
 import re
 from collections.abc import Callable, Iterator
 from contextlib import closing
+from functools import partial
 from operator import attrgetter
 from typing import IO, Annotated, Any, NamedTuple, TypeVar
 
 import msgspec
-from fastapi import Request
+from starlette.requests import Request
 from starlette.responses import Response, StreamingResponse
+from starlette.types import Receive, Scope, Send
 
 from cenotaph.client import wire
 from cenotaph.client.events import Strict
@@ -17,7 +19,7 @@ from cenotaph.client.operations import JSON, RESULT_HEADER, TEXT, Operation, mis
 from cenotaph.errors import InputError
 from cenotaph.governance.evidence import Proposal
 from cenotaph.service import visibility
-from cenotaph.service.access import Caller, needs
+from cenotaph.service.access import Caller, Needs
 from cenotaph.service.limits import check_depth
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -59,12 +61,12 @@ def _call_library(operation: Operation, caller: Caller, asked: msgspec.Struct | 
 
 def parse(request: Request, caller: Caller, body: bytes, kind: Any) -> Any:
     """The body, or the query of a GET."""
-    query = request.query_params
     try:
-        if request.method == "GET":
+        if request.method != "POST":
+            query = request.query_params
             given = {name: values if len(values := query.getlist(name)) > 1 else values[0] for name in query}
             return msgspec.convert(given, kind, strict=False)
-        if query:
+        if request.scope["query_string"]:
             raise InputError("this takes its arguments as JSON in the body, and none in the URL")
         check_depth(body, caller.limits.depth)
         return wire.loads(body or b"{}", kind)
@@ -120,21 +122,29 @@ def _chunks(file: IO[bytes]) -> Iterator[bytes]:
             yield chunk
 
 
-def endpoint(operation: Operation) -> Callable[..., Any]:
-    handler = _handlers.get(operation) or (lambda *given, **path: _call_library(operation, *given, **path))
-    waits = inspect.iscoroutinefunction(handler)
+class Endpoint:
+    """An operation as an ASGI application. The edge answers what it raises."""
 
-    def start(request: Request, caller: Caller, body: bytes) -> Any:
-        asked = parse(request, caller, body, operation.takes or Strict)
-        return handler(caller, *([asked] if operation.takes else []), **_path(request, operation))
+    def __init__(self, operation: Operation) -> None:
+        self.needs, self.operation = Needs(tuple(operation.needs.split())), operation
+        self._handler = _handlers.get(operation) or partial(_call_library, operation)
+        self._waits = inspect.iscoroutinefunction(self._handler)
 
-    async def serve(request: Request, caller: Annotated[Caller, needs(*operation.needs.split())]) -> Response:
-        body = await request.body() if request.method == "POST" else b""
-        if waits:
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        request = Request(scope, receive)
+        caller = await self.needs(request)
+        body = await request.body() if scope["method"] == "POST" else b""
+        response = await self.answer(request, caller, body)
+        await response(scope, receive, send)
+
+    async def answer(self, request: Request, caller: Caller, body: bytes) -> Response:
+        it = self.operation
+
+        def start() -> Any:
+            asked = parse(request, caller, body, it.takes or Strict)
+            return self._handler(caller, *([asked] if it.takes else []), **_path(request, it))
+
+        if self._waits:
             # Here `start` only makes the coroutine, which then waits without a thread.
-            result = await (await caller.run(start, request, caller, body))
-            return await caller.run(_respond, request, operation, caller, result)
-        slow = operation if operation.slow else None
-        return await caller.run(lambda: _respond(request, operation, caller, start(request, caller, body)), slow=slow)
-
-    return serve
+            return await caller.run(_respond, request, it, caller, await (await caller.run(start)))
+        return await caller.run(lambda: _respond(request, it, caller, start()), slow=it if it.slow else None)
