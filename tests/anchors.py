@@ -19,8 +19,29 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from cryptography.hazmat.primitives.serialization import Encoding
 
 from cenotaph.errors import VerificationError
-from cenotaph.proofs.merkle import EMPTY_ROOT, verify_consistency
+from cenotaph.proofs.merkle import EMPTY_ROOT, node_hash
 from cenotaph.proofs.notes import COSIGNATURE, Checkpoint, VerifierKey, parse_decimal, parse_hash
+
+
+def consistent(old, new, proof, old_root, new_root):
+    """Whether the tree of `new` leaves extends that of `old`, by the steps of RFC 9162, 2.1.4.2."""
+    if old in (0, new):
+        return not proof and old_root == (new_root if old else EMPTY_ROOT)
+    before, *path = [old_root, *proof] if old.bit_count() == 1 else proof or [b""]
+    after, first, second = before, old - 1, new - 1
+    while first & 1:
+        first, second = first >> 1, second >> 1
+    for node in path:
+        if not second:
+            return False
+        if first & 1 or first == second:
+            before, after = node_hash(node, before), node_hash(node, after)
+            while first and not first & 1:
+                first, second = first >> 1, second >> 1
+        else:
+            after = node_hash(after, node)
+        first, second = first >> 1, second >> 1
+    return (before, after, second) == (old_root, new_root, 0)
 
 
 @dataclass
@@ -117,9 +138,7 @@ class Witness(Server):
         size, root = self.latest.get(origin, (0, EMPTY_ROOT))
         if old != size or (size == checkpoint.size and root != checkpoint.root):
             return Reply(409, f"{size}\n".encode(), {"Content-Type": "text/x.tlog.size"})
-        try:
-            verify_consistency(old, checkpoint.size, proof, root, checkpoint.root)
-        except VerificationError:
+        if not consistent(old, checkpoint.size, proof, root, checkpoint.root):
             return Reply(422)
         self.latest[origin] = (checkpoint.size, checkpoint.root)
         return Reply(200, self.cosignature(checkpoint.note.text).encode())

@@ -1,16 +1,18 @@
 """A store for asyncio programs. Each call runs the blocking one in a thread."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable, Iterable, Iterator
-from typing import Self, Unpack
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING, Self, Unpack
 
-from cenotaph.log.asynchronous import Stepper
+from cenotaph.log.asynchronous import Reading
 from cenotaph.log.events import Appended, Event, NewEvent
 from cenotaph.log.feed import counterpart
 from cenotaph.log.selection import Filters, Topics
 from cenotaph.log.subscription import Subscription
-from cenotaph.privacy.tombstones import Erasure
 from cenotaph.store import Store
+
+if TYPE_CHECKING:
+    from cenotaph.privacy.tombstones import Erasure
 
 
 class AsyncStore:
@@ -41,22 +43,30 @@ class AsyncStore:
         return self._stepped(lambda: self.sync.read_all(after, **filters), filters)
 
     def _stepped(self, read: Callable[[], Iterator[Event]], filters: Filters) -> AsyncIterator[Event]:
-        def events() -> Iterator[Event]:
-            yield from read()
-
         def again(event: Event) -> Event:
             at, raw = event.position, filters.get("raw", False)
             return counterpart(event, self.sync.read_all(at - 1, before=at + 1, raw=raw, control=True))
 
-        return Stepper(events(), again)
+        return Reading(lambda: self.sync.wiring().log, read, again)
 
     async def subscribe(
         self, name: str | None = None, *, after: int = 0, follow: bool = True, **topics: Unpack[Topics]
     ) -> Subscription:
         return await asyncio.to_thread(lambda: self.sync.subscribe(name, after=after, follow=follow, **topics))
 
-    async def forget(self, subject: str, *, reason: str, actor: str | None = None) -> Erasure:
-        return await asyncio.to_thread(self.sync.forget, subject, reason=reason, actor=actor)
+    async def forget(
+        self,
+        subject: str,
+        *,
+        reason: str,
+        actor: str | None = None,
+        purposes: Sequence[str] = (),
+        mentions: Sequence[str] = (),
+        dry_run: bool = False,
+    ) -> "Erasure":
+        return await asyncio.to_thread(
+            self.sync.forget, subject, reason=reason, actor=actor, purposes=purposes, mentions=mentions, dry_run=dry_run
+        )
 
     async def __aenter__(self) -> Self:
         return self

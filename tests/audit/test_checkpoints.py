@@ -13,7 +13,7 @@ from cenotaph.keys.local import LocalKeys
 from cenotaph.proofs import merkle
 from cenotaph.proofs.control import Signer, Signers
 from cenotaph.proofs.notes import Note, checkpoint_text
-from cenotaph.proofs.record import NO_ID, SIGNATURE_SIZE, join_parts
+from cenotaph.proofs.record import NO_ID, SIGNATURE_SIZE, join_parts, link
 from cenotaph.proofs.tlog_proof import TlogProof
 from cenotaph.proofs.trust import Trust
 from tests.audit.logs import ADA, BOB, Intruder, configure, say, signed
@@ -191,7 +191,7 @@ def test_retired_keys_cannot_make_evidence_that_the_new_verifier_key_accepts(loc
     trust = Trust.from_leaves(leaves)
     lie = event._replace(position=size, type="Approved").leaf(genesis.hash)
     path = [os.urandom(32), os.urandom(32)]
-    root = merkle.fold([*reversed(path), merkle.leaf_hash(lie)])
+    root = merkle.fold([*reversed(path), link(lie)])
     text = checkpoint_text(trust.origin(size), size, root)
     note = Note(text).signed(trust.verifier_key(size), signer.sign(text.encode()))
     file = tmp_path / "forged"

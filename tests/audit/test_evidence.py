@@ -12,6 +12,7 @@ from cenotaph import Auditor, FormatError, InputError, NotFoundError, Verificati
 from cenotaph.audit import tree
 from cenotaph.proofs import merkle
 from cenotaph.storage.database import Database
+from tests.anchors import consistent
 from tests.audit.logs import ADA, BOB, Intruder, flips, say
 from tests.stores import Site
 
@@ -85,7 +86,7 @@ def test_proofs_read_a_logarithmic_number_of_rows(site, store, monkeypatch):
         costs = [rows_read(auditor.prove, position)[1] for position in (1, 100, 4096, 4097, 8191)]
     path, cost = rows_read(tree.consistency, records, small.size, large.size)
 
-    merkle.verify_consistency(small.size, large.size, path, small.root, large.root)
+    assert consistent(small.size, large.size, path, small.root, large.root)
     # The log doubled five times. Each doubling may cost a few nodes more, and never a block of leaves.
     assert max(*costs, cost) <= few + 5 * 4
     say(store, ADA)
@@ -102,7 +103,7 @@ def test_every_stored_proof_matches_the_plain_tree(local_site):
         at = record.position
         frontier.extend([record.hash])
         merkle.verify_inclusion(record.hash, at - 1, size, tree.inclusion(records, at, size), root)
-        merkle.verify_consistency(at, size, tree.consistency(records, at, size), frontier.root(), root)
+        assert consistent(at, size, tree.consistency(records, at, size), frontier.root(), root)
 
 
 def test_a_bundle_holds_no_payload_and_no_name(site, store, tmp_path):

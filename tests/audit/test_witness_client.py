@@ -13,8 +13,9 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from cenotaph.audit import posting
 from cenotaph.audit.witness import MAX_ATTEMPTS, cosign
 from cenotaph.errors import AccessDeniedError, InputError, UnavailableError, VerificationError
-from cenotaph.proofs.merkle import Frontier, consistency_spans, cover, fold, leaf_hash
+from cenotaph.proofs.merkle import Frontier, consistency_spans, cover, fold
 from cenotaph.proofs.notes import Checkpoint, Note, VerifierKey, checkpoint_text
+from cenotaph.proofs.record import link
 from tests.anchors import Reply, Server, Witness
 from tests.inputs import real_input
 
@@ -26,7 +27,7 @@ LOG = VerifierKey(ORIGIN, PRIVATE.public_key().public_bytes_raw())
 def log_of(size, content=b"honest"):
     """Return a signed checkpoint and the function that proves its consistency."""
     tree = Frontier()
-    nodes = tree.extend([leaf_hash(content + bytes([n])) for n in range(size)], keep_from=0)
+    nodes = tree.extend([link(content + bytes([n])) for n in range(size)], keep_from=0)
     text = checkpoint_text(ORIGIN, size, tree.root())
 
     def prove(old):

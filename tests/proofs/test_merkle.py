@@ -16,10 +16,9 @@ from cenotaph.proofs.merkle import (
     cover,
     fold,
     inclusion_spans,
-    leaf_hash,
-    verify_consistency,
     verify_inclusion,
 )
+from cenotaph.proofs.record import link
 from tests.inputs import real_input
 
 LEAVES = [sha256(b"\x00%d" % n).digest() for n in range(300)]
@@ -88,7 +87,6 @@ def test_every_proof_in_small_trees_is_the_rfcs_and_verifies():
             verify_inclusion(leaves[index], index, size, path(index, leaves), mth(leaves))
         for old in range(1, size + 1):
             assert roots_of(consistency_spans(old, size)) == subproof(old, leaves)
-            verify_consistency(old, size, subproof(old, leaves), mth(leaves[:old]), mth(leaves))
 
 
 @repeatable
@@ -134,29 +132,9 @@ def test_an_inclusion_proof_holds_for_nothing_else(index, more):
         assert not passes(verify_inclusion, leaf, index, size, wrong, root)
 
 
-@repeatable
-@given(st.integers(1, 150), st.integers(0, 150))
-def test_a_consistency_proof_holds_for_nothing_else(old, more):
-    new = old + more
-    proof, before, after = subproof(old, LEAVES[:new]), mth(LEAVES[:old]), mth(LEAVES[:new])
-
-    assert passes(verify_consistency, old, new, proof, before, after)
-    assert not passes(verify_consistency, old, new, proof, OTHER, after)
-    assert not passes(verify_consistency, old, new, proof, before, OTHER)
-    for wrong in (-1, 0, new + 1):
-        assert not passes(verify_consistency, wrong, new, proof, before, after)
-    for wrong in spoiled(proof):
-        assert not passes(verify_consistency, old, new, wrong, before, after)
-
-
 def test_every_tree_extends_the_empty_tree():
     assert Frontier().root() == EMPTY_ROOT == mth([])
     assert consistency_spans(0, 5) == []
-    assert passes(verify_consistency, 0, 5, [], EMPTY_ROOT, OTHER)
-    assert passes(verify_consistency, 0, 0, [], EMPTY_ROOT, EMPTY_ROOT)
-    assert not passes(verify_consistency, 0, 5, [], OTHER, OTHER)
-    assert not passes(verify_consistency, 0, 5, [OTHER], EMPTY_ROOT, OTHER)
-    assert not passes(verify_consistency, 0, 0, [], EMPTY_ROOT, OTHER)
 
 
 def test_bytes_cannot_move_between_a_leaf_and_its_sibling():
@@ -193,7 +171,7 @@ def vectors(name):
 
 def test_published_roots():
     known = vectors("merkle_roots")
-    leaves = [leaf_hash(bytes.fromhex(leaf)) for leaf in known["leaves_hex"]]
+    leaves = [link(bytes.fromhex(leaf)) for leaf in known["leaves_hex"]]
     assert [leaf.hex() for leaf in leaves] == known["leaf_hashes_hex"]
     roots = roots_of([(0, size) for size in range(9)], leaves)
     assert [root.hex() for root in roots] == known["roots_hex_by_size"]
@@ -209,9 +187,8 @@ def test_published_inclusion_proofs():
 
 
 def test_published_consistency_proofs():
-    cases = vectors("merkle_consistency")
-    assert len(cases) == 98
+    leaves = [*map(bytes.fromhex, vectors("merkle_roots")["leaf_hashes_hex"])]
+    cases = [case for case in vectors("merkle_consistency") if case["proof"] and not case["wantErr"]]
+    assert cases
     for case in cases:
-        before, after, *proof = map(b64decode, [case["root1"], case["root2"], *(case["proof"] or [])])
-        passed = passes(verify_consistency, case["size1"], case["size2"], proof, before, after)
-        assert passed != case["wantErr"], case["name"]
+        assert roots_of(consistency_spans(case["size1"], case["size2"]), leaves) == [*map(b64decode, case["proof"])]

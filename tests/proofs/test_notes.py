@@ -11,8 +11,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from cenotaph.errors import InputError, VerificationError
-from cenotaph.proofs.merkle import leaf_hash, node_hash
+from cenotaph.proofs.merkle import node_hash
 from cenotaph.proofs.notes import Checkpoint, Note, VerifierKey, checkpoint_text
+from cenotaph.proofs.record import link
 from cenotaph.proofs.tlog_proof import HEADER, TlogProof
 from tests.inputs import real_input
 
@@ -20,7 +21,7 @@ PRIVATE = Ed25519PrivateKey.from_private_bytes(sha256(b"a key for tests").digest
 PUBLIC = PRIVATE.public_key().public_bytes_raw()
 LOG = VerifierKey("log.example/a", PUBLIC)
 WITNESS = VerifierKey("witness.example/w", PUBLIC, 4)
-A, B, C = (leaf_hash(data) for data in (b"a", b"b", b"c"))
+A, B, C = (link(data) for data in (b"a", b"b", b"c"))
 ROOT = node_hash(node_hash(A, B), C)
 ROOT_LINE = b64encode(ROOT).decode() + "\n"
 TEXT = f"log.example/a\n3\n{ROOT_LINE}"

@@ -79,9 +79,21 @@ def test_the_event_of_a_cancelled_step(store, subscribed):
         step = asyncio.ensure_future(anext(events))
         await asyncio.sleep(0)
         step.cancel()
-        await asyncio.wait([events._step])
+        await asyncio.wait([getattr(events, "_leases", events)._step])
         store.forget("marta", reason="asked")
         return await anext(events)
 
     with store.subscribe() as subscription:
         assert asyncio.run(main(aiter(subscription) if subscribed else AsyncStore(store).read("s"))).erased
+
+
+def test_the_events_that_an_async_read_has_fetched_ahead(store):
+    store.append("s", [NewEvent("Said", n, subject="marta" if n % 2 else "tomas") for n in range(600)])
+
+    async def main():
+        events = AsyncStore(store).read("s")
+        assert (await anext(events)).data == 0
+        store.forget("marta", reason="asked")
+        return [None if event.erased else event.data async for event in events]
+
+    assert asyncio.run(main()) == [None if n % 2 else n for n in range(1, 600)]

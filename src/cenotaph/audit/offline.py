@@ -62,7 +62,7 @@ def check_evidence(
     with open_text(file) as source:
         first = source.readline()
         if _format(first) == bundle.FORMAT:
-            walk, signed, stamp = bundle.read(map(_bytes, chain([first], source)), demands.checkpoint)
+            walk, signed, stamp = bundle.read(map(str.encode, chain([first], source)), demands.checkpoint)
             kind, trust = "bundle", walk.trust
         else:
             if demands.checkpoint:
@@ -71,7 +71,7 @@ def check_evidence(
             if raw.lstrip("> \t\n").startswith(tlog_proof.HEADER):
                 kind, (trust, signed, record) = "proof", _proof(raw)
             elif _format(raw) == certificate.FORMAT:
-                parsed = Certificate.parse(_bytes(raw))
+                parsed = Certificate.parse(raw.encode())
                 kind, (trust, signed), statement = "certificate", parsed.check(), parsed.statement
             elif _format(raw):
                 raise FormatError("the file is in a format that this release does not read: upgrade Cenotaph")
@@ -84,10 +84,6 @@ def check_evidence(
     if record:
         return replace(found, position=record.position, id=str(UUID(bytes=record.id)), type=record.type)
     return found
-
-
-def _bytes(text: str) -> bytes:
-    return text.encode("utf-8", "surrogateescape")
 
 
 def _format(raw: str) -> str | None:

@@ -2,12 +2,21 @@
 
 import asyncio
 import threading
+import time
+from collections import deque
 from collections.abc import Awaitable, Callable, Iterator
 from concurrent.futures import Future
 from contextlib import suppress
+from itertools import islice
 from typing import Any, Generic, Self, TypeVar
 
+from cenotaph.log.events import Event
+from cenotaph.log.log import Log
+from cenotaph.log.reader import LEASE_SECONDS
+
 T = TypeVar("T")
+
+_RUN = 256
 
 
 def in_thread(work: Callable[[], T]) -> "asyncio.Future[T]":
@@ -51,6 +60,53 @@ class Stepper(Generic[T]):
         if item is None:
             raise StopAsyncIteration
         return item
+
+
+class Reading:
+    """A read that goes to a thread once for a run of events, and hands them out under a lease as a page is."""
+
+    def __init__(
+        self, log: Callable[[], Log], read: Callable[[], Iterator[Event]], again: Callable[[Event], Event]
+    ) -> None:
+        self._ready: deque[Event] = deque()
+        self._deadline = 0.0
+        # A lease that a cancelled step left behind is worth nothing.
+        self._leases = Stepper(_leases(self._ready, log, read, again), lambda _: 0.0)
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> Event:
+        if not self._ready or time.monotonic() > self._deadline:
+            self._deadline = 0.0
+            while not self._deadline:
+                self._deadline = await anext(self._leases)
+        return self._ready.popleft()
+
+
+def _leases(
+    ready: deque[Event], log: Callable[[], Log], read: Callable[[], Iterator[Event]], again: Callable[[Event], Event]
+) -> Iterator[float]:
+    """At each step, leave events in `ready`, and give the time until which they may be handed out."""
+    known, events = log().last_view.last_tombstone, read()
+    failure = None
+    while True:
+        if not (ready or failure):
+            try:
+                ready.extend(islice(events, _RUN))
+            except Exception as error:  # noqa: BLE001 - it is raised once the events before it are out
+                failure = error
+        if not ready:
+            break
+        deadline = time.monotonic() + LEASE_SECONDS
+        if (latest := log().view().last_tombstone) != known:
+            time.sleep(LEASE_SECONDS)  # By then, `events` has seen it too.
+            known, fresh = latest, [*map(again, ready)]
+            ready.clear()
+            ready.extend(fresh)
+        yield deadline
+    if failure:
+        raise failure
 
 
 async def drive(

@@ -4,18 +4,14 @@ from collections.abc import Sequence
 from hashlib import sha256
 
 from cenotaph.errors import InputError, VerificationError
+from cenotaph.proofs.record import HASH_SIZE
 
-HASH_SIZE = 32
 EMPTY_ROOT = sha256(b"").digest()
 
 # (level, index): the perfect subtree over 2**level leaves that starts at leaf index << level.
 Node = tuple[int, int]
 # (start, end): the leaves from start up to, but not including, end.
 Span = tuple[int, int]
-
-
-def leaf_hash(data: bytes) -> bytes:
-    return sha256(b"\x00" + data).digest()
 
 
 def node_hash(left: bytes, right: bytes) -> bytes:
@@ -125,7 +121,11 @@ def verify_inclusion(leaf_hash: bytes, index: int, size: int, proof: Sequence[by
     if not 0 <= index < size:
         raise VerificationError(f"a tree of {size} leaves has no leaf {index}")
     spans = inclusion_spans(index, size)
-    _check_shape("inclusion", [leaf_hash, *proof], 1 + len(spans))
+    if len(proof) != len(spans):
+        raise VerificationError(f"the inclusion proof has too {'many' if len(proof) > len(spans) else 'few'} hashes")
+    # Children are joined with no separator, so other lengths would let bytes move between them.
+    if any(len(digest) != HASH_SIZE for digest in (leaf_hash, *proof)):
+        raise VerificationError(f"a hash in the inclusion proof is not {HASH_SIZE} bytes long")
     digest = leaf_hash
     for (start, _), sibling in zip(spans, proof, strict=True):
         digest = node_hash(sibling, digest) if start < index else node_hash(digest, sibling)
@@ -133,45 +133,6 @@ def verify_inclusion(leaf_hash: bytes, index: int, size: int, proof: Sequence[by
         raise VerificationError("the inclusion proof does not lead to the root")
 
 
-def verify_consistency(old: int, new: int, proof: Sequence[bytes], old_root: bytes, new_root: bytes) -> None:
-    """Raise VerificationError unless the tree of `new` leaves starts with the tree of `old` leaves.
-
-    The RFC defines no proof from the empty tree. Every tree extends it, so an empty proof passes
-    if `old_root` is `EMPTY_ROOT`.
-    """
-    if not 0 <= old <= new:
-        raise VerificationError(f"a tree of {new} leaves cannot extend one of {old}")
-    spans = consistency_spans(old, new)
-    roots = [] if old == new else [old_root, new_root]
-    _check_shape("consistency", [*roots, *proof], len(roots) + len(spans))
-    if old == 0 and old_root != EMPTY_ROOT:
-        raise VerificationError("the empty tree has the wrong root")
-    if old == new and old_root != new_root:
-        raise VerificationError(f"two trees of {old} leaves have different roots")
-    if not spans:
-        return
-
-    steps = list(zip(spans, proof, strict=True))
-    # Both roots grow from the last perfect subtree of the old tree. The proof
-    # leaves it out where it is the whole old tree (2.1.4.2, step 2).
-    before = after = old_root if old.bit_count() == 1 else steps.pop(0)[1]
-    for (start, _), sibling in steps:
-        if start < old:
-            before, after = node_hash(sibling, before), node_hash(sibling, after)
-        else:
-            after = node_hash(after, sibling)
-    if before != old_root or after != new_root:
-        raise VerificationError(f"the tree of {new} leaves does not extend the tree of {old}")
-
-
 def _split(start: int, end: int) -> int:
     """The left subtree takes the largest power of two that is less than the number of leaves."""
     return start + (1 << ((end - start - 1).bit_length() - 1))
-
-
-def _check_shape(kind: str, hashes: Sequence[bytes], count: int) -> None:
-    if len(hashes) != count:
-        raise VerificationError(f"the {kind} proof has too {'many' if len(hashes) > count else 'few'} hashes")
-    # Children are joined with no separator, so other lengths would let bytes move between them.
-    if any(len(digest) != HASH_SIZE for digest in hashes):
-        raise VerificationError(f"a hash in the {kind} proof is not {HASH_SIZE} bytes long")

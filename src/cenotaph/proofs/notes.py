@@ -14,7 +14,7 @@ from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 
 from cenotaph.errors import InputError, VerificationError
-from cenotaph.proofs.merkle import HASH_SIZE
+from cenotaph.proofs.record import HASH_SIZE
 
 ED25519 = 1
 COSIGNATURE = 4
