@@ -13,9 +13,7 @@ from cenotaph.privacy.masking import MASK
 from cenotaph.schema.models import EventModel
 from cenotaph.schema.steps import first_gap
 
-# An imported conversation holds each message as it was given, and has the role in its type.
-_CHAT = {f"{role.capitalize()}Message": role for role in ("system", "developer", "user", "assistant", "tool")}
-_CHAT |= {"FunctionMessage": "tool", "Message": "user"}
+_CHAT = {kind: role for role, kind in v.CHAT_TYPES.items()} | {"FunctionMessage": "tool", "Message": "user"}
 _ROLES = _CHAT | {v.ModelAnswered.event_name: "assistant", v.ToolReturned.event_name: "tool"}
 _GIST = ("name", "message", "content", "text", "query", "result", "error", "program", "body")
 _KNOWN_BY = {
@@ -46,7 +44,7 @@ class CallKey(NamedTuple):
 class Entry:
     """`entry["name"]` is one of the event's fields, or an `Unreadable`, or None where it has no such field."""
 
-    __slots__ = ("_fields", "event", "position", "ref", "type", "within")
+    __slots__ = ("_fields", "event", "gap", "position", "ref", "role", "type", "within")
 
     def __init__(self, event: Event) -> None:
         self.event, self.position, self.type = event, event.position, event.type
@@ -62,6 +60,10 @@ class Entry:
         self._fields: dict[str, Any] | Unreadable = data if isinstance(data, dict | Unreadable) else {}
         self.ref: str | None = self.known("ref")
         self.within: str | None = self.known("within")
+        self.gap: Unreadable | None = None if event.readable and not event.revised else first_gap(self._fields)
+        """Why it cannot be read, if it cannot."""
+        self.role: str | None = (self.known("role") or "user") if self.is_a(v.Message) else _ROLES.get(self.type)
+        """Who speaks, if it is part of the conversation."""
 
     def __getitem__(self, name: str) -> Any:
         return self._fields if isinstance(self._fields, Unreadable) else self._fields.get(name)
@@ -70,13 +72,8 @@ class Entry:
         """The field, or None if it cannot be read."""
         return None if isinstance(value := self[name], Unreadable) else value
 
-    def is_a(self, *kinds: type[EventModel]) -> bool:
-        return any(self.type == kind.event_name for kind in kinds)
-
-    @property
-    def gap(self) -> Unreadable | None:
-        """Why it cannot be read, if it cannot."""
-        return None if self.event.readable and not self.event.revised else first_gap(self._fields)
+    def is_a(self, kind: type[EventModel], *others: type[EventModel]) -> bool:
+        return self.type == kind.event_name or (bool(others) and self.is_a(*others))
 
     def require(self) -> "Entry":
         """Raises: UnreadableError: Some of it is erased, restricted or lost."""
@@ -96,11 +93,6 @@ class Entry:
     @property
     def people(self) -> set[str]:
         return {name for name in self.event.subjects if isinstance(name, str)}
-
-    @property
-    def role(self) -> str | None:
-        """Who speaks, if it is part of the conversation."""
-        return (self.known("role") or "user") if self.is_a(v.Message) else _ROLES.get(self.type)
 
     @property
     def time(self) -> datetime:

@@ -4,7 +4,8 @@ Structure is `NotPersonal`, so a run keeps its shape after an erasure. Whatever 
 A `ref` is a random UUID that the events of one step, model call or tool call share.
 """
 
-from typing import Any, Literal
+from functools import cache
+from typing import Any, Literal, get_args
 from uuid import UUID
 
 from pydantic import BaseModel
@@ -15,6 +16,9 @@ from cenotaph.schema.models import EventModel
 Role = Literal["system", "developer", "user", "assistant", "tool"]
 Kind = Literal["working", "episodic", "semantic"]
 
+CHAT_TYPES = {role: f"{role.capitalize()}Message" for role in (*get_args(Role), "function")}
+"""An imported conversation holds each message as it was given, and has the role in its type."""
+
 
 class RunEvent(EventModel):
     within: NotPersonal[UUID | None] = None
@@ -22,10 +26,15 @@ class RunEvent(EventModel):
 
     def model_dump(self, **options: Any) -> dict[str, Any]:
         """Callers' JSON is passed on as it is. Pydantic would refuse a key that holds half a surrogate pair."""
-        given = {name for name, each in type(self).model_fields.items() if each.annotation is Any}
+        given = _untyped(type(self))
         if options.keys() & {"include", "exclude"}:
             return super().model_dump(**options)
         return super().model_dump(exclude=given, **options) | {name: getattr(self, name) for name in given}
+
+
+@cache
+def _untyped(kind: type[RunEvent]) -> set[str]:
+    return {name for name, each in kind.model_fields.items() if each.annotation is Any}
 
 
 class Referring(RunEvent):

@@ -1,7 +1,6 @@
 """Where an import's chunks go: into a store, or to a service that has one."""
 
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 from typing import Protocol
 
 from cenotaph.errors import ConflictError, InputError, SubjectErasedError
@@ -29,14 +28,6 @@ class Elsewhere(Protocol):
     def destination(self) -> Destination: ...
 
 
-@contextmanager
-def at_line(line: str) -> Iterator[None]:
-    try:
-        yield
-    except (InputError, ConflictError) as error:
-        raise InputError(f"{line}: {error}") from None
-
-
 class Local:
     def __init__(self, tenant: Tenant) -> None:
         self._log, self._writer = tenant.log, tenant.writer
@@ -46,7 +37,8 @@ class Local:
         forms = {draft.form for _, append in chunk for draft in append.drafts}
         forgotten = self._log.view().forgotten({name for form in forms for name, _ in form.holders()})
         barred = {form for form in forms if any(name in forgotten for name, _ in form.holders())}
-        return {at: append for at, (_, append) in enumerate(chunk) if barred.isdisjoint(d.form for d in append.drafts)}
+        appends = enumerate(append for _, append in chunk)
+        return {at: each for at, each in appends if not barred or barred.isdisjoint(d.form for d in each.drafts)}
 
     def rehearse(self, chunks: Iterable[Chunk], *, ids: bool) -> None:
         """Find the file's own ids that the log holds with other content."""
@@ -60,8 +52,10 @@ class Local:
                 self._writer.rehearse([append for _, append in repeats])
             except ConflictError:
                 for line, append in repeats:
-                    with at_line(line):
+                    try:
                         self._writer.rehearse([append])
+                    except (InputError, ConflictError) as error:
+                        raise InputError(f"{line}: {error}") from None
 
     def write(self, chunk: Chunk) -> list[int | None]:
         return [None if done is None else done.added for done in self.append(chunk)]

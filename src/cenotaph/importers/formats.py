@@ -8,6 +8,7 @@ from functools import lru_cache
 from hashlib import sha256
 from typing import Any, ClassVar
 
+from cenotaph.agents.vocabulary import CHAT_TYPES
 from cenotaph.errors import InputError
 from cenotaph.importers.subjects import Subjects
 from cenotaph.log import drafts, names, payload
@@ -16,6 +17,8 @@ from cenotaph.log.events import NewEvent
 
 Subject = str | tuple[str, ...] | None
 
+_WHOLE = re.compile(r"([1-9][0-9]{0,8})(\.0)?")
+
 
 class Format(ABC):
     name: ClassVar[str]
@@ -23,7 +26,7 @@ class Format(ABC):
     def __init__(self, stream: str | None, purpose: str, draft: Callable[[NewEvent], Draft]) -> None:
         self._stream = None if stream is None else names.text(stream, "stream's name")
         self._purpose, self._draft = purpose, draft
-        self._latest: dict[bytes, bytes] = {}
+        self._latest: dict[tuple[str, tuple[Owner, ...]], bytes] = {}
 
     @staticmethod
     def recognises(record: dict[str, Any]) -> bool:
@@ -46,15 +49,16 @@ class Format(ABC):
         A second import then adds nothing, a file that has grown adds what is new, and an event that really
         happened twice is kept twice.
         """
-        thread = _thread(names.text(stream, "stream's name"), draft.form.owners)
-        digest = sha256(self._latest.get(thread, thread) + payload.canonical(content)).digest()
-        self._latest[thread] = digest
+        thread = names.text(stream, "stream's name"), draft.form.owners
+        before = self._latest.get(thread) or sha256(payload.canonical(thread)).digest()
+        digest = self._latest[thread] = sha256(before + payload.canonical(content)).digest()
         draft.id, draft.chosen = Fingerprint(digest), True
 
 
-@lru_cache(maxsize=256)
-def _thread(stream: str, owners: tuple[Owner, ...]) -> bytes:
-    return sha256(payload.canonical([stream, owners])).digest()
+def _impersonal(code: str, people: tuple[str, ...]) -> bool:
+    return names.is_code(code) and not any(
+        len(name) > 3 and names.contains(code, name) for name in map(str.strip, people)
+    )
 
 
 def _name(value: Any) -> Any:
@@ -64,7 +68,7 @@ def _name(value: Any) -> Any:
 
 def _take_version(fields: dict[str, Any]) -> int | None:
     """A whole number, however it is written. Any other version, such as 0.4.1, stays among the fields."""
-    if whole := re.fullmatch(r"([1-9][0-9]{0,8})(\.0)?", str(fields.get("schema_version"))):
+    if "schema_version" in fields and (whole := _WHOLE.fullmatch(str(fields["schema_version"]))):
         del fields["schema_version"]
         return int(whole[1])
     return None
@@ -75,7 +79,6 @@ class Chat(Format):
 
     name = "chat"
     _IDS = ("conversation_id", "thread_id", "session_id")
-    _ROLES = ("system", "developer", "user", "assistant", "tool", "function")
 
     def __init__(self, stream: str | None, purpose: str, draft: Callable[[NewEvent], Draft]) -> None:
         super().__init__(stream, purpose, draft)
@@ -100,8 +103,7 @@ class Chat(Format):
         for number, message in enumerate(messages, 1):
             if not isinstance(message, dict) or not isinstance(role := message.get("role"), str):
                 raise InputError(f"message {number} must be an object with a role")
-            role = role.strip().lower()
-            kind = f"{role.capitalize() if role in self._ROLES else ''}Message"
+            kind = CHAT_TYPES.get(role.strip().lower(), "Message")
             metadata = None if events else rest
             event = NewEvent(kind, message, subject=subject, purpose=self._purpose, source="import", metadata=metadata)
             draft = self._draft(event)
@@ -116,6 +118,10 @@ class Events(Format):
 
     name = "events"
 
+    def __init__(self, stream: str | None, purpose: str, draft: Callable[[NewEvent], Draft]) -> None:
+        super().__init__(stream, purpose, draft)
+        self._judge = lru_cache(maxsize=4096)(_impersonal)
+
     @staticmethod
     def recognises(record: dict[str, Any]) -> bool:
         return "type" in record
@@ -128,7 +134,7 @@ class Events(Format):
         stream = self._stream or ("imported" if own is None else own)
         if self._stream and own is not None:
             rest["stream"] = own
-        people = [subject] if isinstance(subject, str) else list(subject or ())
+        people = (subject,) if isinstance(subject, str) else subject or ()
         actor = _name(rest.pop("actor", None)) or None
         kind, purpose = rest.pop("type"), rest.pop("purpose", None) or self._purpose
         if not (self._impersonal(kind, people) and self._impersonal(purpose, people)):
@@ -137,7 +143,7 @@ class Events(Format):
                 "a letter, then letters, digits or _ . : / -"
             )
         # Actors are often roles, which types name (`user` and `user.joined`). A source can be kept sealed instead.
-        named = [*people, actor] if isinstance(actor, str) else people
+        named = (*people, actor) if isinstance(actor, str) else people
         event = NewEvent(
             kind,
             None,
@@ -152,7 +158,7 @@ class Events(Format):
         )
         if "data" in rest:
             event.data = rest.pop("data")
-            if rest.get("subject") in (subject, people):
+            if rest.get("subject") in (subject, list(people)):
                 rest.pop("subject", None)
             event.metadata = rest["metadata"] if rest.keys() == {"metadata"} else rest or None
         else:
@@ -162,8 +168,5 @@ class Events(Format):
             self._fingerprint(stream, draft, record)
         return self._append(stream, [draft])
 
-    @staticmethod
-    def _impersonal(value: Any, people: list[str]) -> bool:
-        return names.is_code(value) and not any(
-            len(name) > 3 and names.contains(value, name) for name in map(str.strip, people)
-        )
+    def _impersonal(self, value: Any, people: tuple[str, ...]) -> bool:
+        return isinstance(value, str) and self._judge(value, people)

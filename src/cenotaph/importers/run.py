@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from cenotaph.errors import InputError
-from cenotaph.importers.destination import Chunk, Elsewhere, Local, at_line
+from cenotaph.importers.destination import Chunk, Elsewhere, Local
 from cenotaph.importers.esaa import Esaa
 from cenotaph.importers.formats import Chat, Events, Format
 from cenotaph.importers.source import records, where
@@ -111,7 +111,7 @@ def _convert(
 ) -> Iterator[tuple[str, Append]]:
     reading: Format | None = None
     for line, record in found:
-        with at_line(line):
+        try:
             if reading is None:
                 outcome.format = outcome.format or next((n for n, f in FORMATS.items() if f.recognises(record)), None)
                 if outcome.format is None:
@@ -122,6 +122,8 @@ def _convert(
                 content = sha256(payload.canonical(record)).digest()[:16]
                 if any(ids.setdefault(each, content) != content for each in own):
                     raise InputError("an earlier record has the same id and other content")
+        except InputError as error:
+            raise InputError(f"{line}: {error}") from None
         outcome.records += 1
         yield line, append
 
@@ -132,7 +134,8 @@ def _chunks(appends: Iterator[tuple[str, Append]]) -> Iterator[Chunk]:
     for line, append in appends:
         chunk.append((line, append))
         events += len(append.drafts) or 1
-        size += sum(len(plaintext) for draft in append.drafts for plaintext in draft.plaintexts)
+        for draft in append.drafts:
+            size += sum(map(len, draft.plaintexts))
         if events >= _CHUNK_EVENTS or size >= _CHUNK_BYTES:
             yield chunk
             chunk, events, size = [], 0, 0

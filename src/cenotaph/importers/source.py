@@ -10,9 +10,11 @@ from cenotaph.errors import InputError
 MAX_RECORD = 256 * 2**20
 _CHUNK = 2**20
 
-_BLANK = re.compile(r"[\s\ufeff]*")
+_NOT_BLANK = re.compile(r"[^\s\ufeff]")
+_LAST_COMMA = re.compile(r",\s*[]}]\Z")
 # Decoding with `surrogateescape` leaves bytes that are not UTF-8 as these. JSON's own escapes are still ASCII here.
 _UNDECODED = re.compile(r"[\udc80-\udcff]")
+_NO_OBJECT = "a record must be a JSON object, in { }: remove any comment, heading or code fence"
 _decode = json.JSONDecoder().raw_decode
 
 
@@ -40,27 +42,26 @@ class _Scanner:
             raise InputError(f"line {line}: the text is not UTF-8; save the file as UTF-8")
         return bool(more)
 
-    def _advance(self, to: int) -> None:
-        self.line += self._buffer.count("\n", self._at, to)
-        self._at = to
-
     def peek(self) -> str:
         """The next character that is not blank; none at the end."""
         while True:
-            blank = _BLANK.match(self._buffer, self._at)
-            self._advance(blank.end() if blank else self._at)
-            if self._at < len(self._buffer) or not self._fill():
-                return self._buffer[self._at : self._at + 1]
+            found = _NOT_BLANK.search(self._buffer, self._at)
+            to = found.start() if found else len(self._buffer)
+            self.line += self._buffer.count("\n", self._at, to)
+            self._at = to
+            if found or not self._fill():
+                return found[0] if found else ""
 
     def take(self, character: str) -> bool:
         found = self.peek() == character
         self._at += found
         return found
 
-    def record(self) -> tuple[int, dict[str, Any]]:
+    def record(self, first: str) -> tuple[int, dict[str, Any]]:
+        """`first` is what `peek` gave."""
         self._number += 1
-        if (first := self.peek()) != "{":
-            raise self.error("a record must be a JSON object" if first else "the file ends where a record should be")
+        if first != "{":
+            raise self.error(_NO_OBJECT if first else "the file ends where a record should be")
         line = self.line
         while True:
             try:
@@ -71,26 +72,28 @@ class _Scanner:
                 if "\n" in self._buffer[error.pos :] or not self._fill():
                     later = "" if at == line else f" on line {at}"
                     cause = error.msg.removesuffix(" at").removesuffix(" starting").lower()
+                    if _LAST_COMMA.search(self._buffer, self._at, error.pos + 1):
+                        cause = "there is a comma before a closing bracket"
                     raise self.error(f"the record is not valid JSON: {cause}{later}") from None
             except (RecursionError, ValueError):
                 raise self.error("the record is nested too deep, or has too long a number") from None
             else:
-                self._advance(end)
+                self.line, self._at = line + self._buffer.count("\n", self._at, end), end
                 return line, value
 
 
 def records(text: TextIO) -> Iterator[tuple[int, dict[str, Any]]]:
     scanner = _Scanner(text)
     if not scanner.take("["):
-        while scanner.peek():
-            yield scanner.record()
+        while first := scanner.peek():
+            yield scanner.record(first)
         return
     if not scanner.take("]"):
-        yield scanner.record()
+        yield scanner.record(scanner.peek())
         while scanner.take(","):
             if scanner.peek() == "]":
                 raise scanner.error("JSON allows no comma after the last record")
-            yield scanner.record()
+            yield scanner.record(scanner.peek())
         if not scanner.take("]"):
             raise scanner.error("the array needs a comma or its closing bracket here")
     if scanner.peek():
