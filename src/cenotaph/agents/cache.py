@@ -55,6 +55,12 @@ class Cache(Generic[R]):
             if seen == reading.horizon:
                 readings[reading.stream] = reading
 
+    def adopt(self, backend: Backend, stream: str, horizon: int) -> R:
+        """What is kept of the stream at this horizon, or else a new reading. The caller has it for good."""
+        with self._lock:
+            seen, readings = self._kept.get(backend, (None, {}))
+            return (readings.pop(stream, None) if seen == horizon else None) or self._start(stream, horizon)
+
     def last_seen(self, backend: Backend, stream: str) -> R | None:
         """Without asking the log. That will do for an append that is `derived_at` its horizon."""
         with self._lock:

@@ -1,10 +1,10 @@
 """The context builder: a pure function of a history. It chooses a citation, and a citation gives the messages."""
 
+import pickle
 from collections.abc import Callable, Sequence
-from copy import deepcopy
 from dataclasses import dataclass, field
 from itertools import chain
-from typing import Any
+from typing import Any, TypeVar, cast
 
 from cenotaph.agents import forms
 from cenotaph.agents import vocabulary as v
@@ -14,6 +14,8 @@ from cenotaph.agents.entries import Entry, shown
 from cenotaph.agents.forms import Chat
 from cenotaph.agents.histories import History, Reference, borrowed, find_event
 from cenotaph.errors import InputError
+
+T = TypeVar("T")
 
 _COUNTED = ("content", "tool_calls")
 _NO_ROOM = "the budget has no room for the system's messages, the user's last message and the latest exchange"
@@ -45,6 +47,11 @@ class Window:
 WHOLE = Window()
 
 
+def _copy(value: T) -> T:
+    """A deep copy, at a fraction of the cost of `deepcopy`."""
+    return cast(T, pickle.loads(pickle.dumps(value)))
+
+
 @dataclass(frozen=True, slots=True, repr=False)
 class Context:
     citation: v.Citation
@@ -65,16 +72,19 @@ class Context:
         return all(each.event.readable and not each.event.revised for each in self.sources)
 
     def openai(self) -> list[Chat]:
-        return [{key: deepcopy(each[key]) for key in each if key != forms.THINKING} for each in self._messages]
+        messages = _copy(self._messages)
+        for each in messages:
+            each.pop(forms.THINKING, None)
+        return messages
 
     def anthropic(self) -> Chat:
         """`system`, if there is any, and `messages`."""
-        return forms.anthropic(deepcopy(self._messages), self._failures)
+        return forms.anthropic(_copy(self._messages), self._failures)
 
     def request(self, form: str | None = None) -> dict[str, Any]:
         """The keyword arguments of a model's client. Those of a recorded call include its options."""
         body = self.anthropic() if (form or self.setup.get("form")) == "anthropic" else {"messages": self.openai()}
-        return {**deepcopy(self.setup.get("options", {})), **body}
+        return {**_copy(self.setup.get("options", {})), **body}
 
     def to_dict(self, form: str | None = None) -> dict[str, Any]:
         return {

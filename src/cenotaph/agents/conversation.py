@@ -63,8 +63,9 @@ class View:
         return call.start if call else entry
 
     def _shows(self, entry: Entry) -> bool:
-        if any((each.known("first") or 0) <= entry.position <= (each.known("last") or 0) for each in self.withdrawn):
-            return False
+        for each in self.withdrawn:
+            if (each.known("first") or 0) <= entry.position <= (each.known("last") or 0):
+                return False
         return self.agent is None or self._origin(entry).known("agent") in (None, self.agent)
 
     def backwards(self, places: list[int], after: int, last: int) -> Iterator[tuple[int, Entry]]:

@@ -8,7 +8,7 @@ from uuid import UUID
 from cenotaph.agents import vocabulary as v
 from cenotaph.agents.backend import Backend
 from cenotaph.agents.entries import Entry
-from cenotaph.agents.histories import Activity, History, Reference, find_event, history
+from cenotaph.agents.histories import Activity, History, Reference, borrowed, find_event, history
 from cenotaph.agents.journal import plain
 from cenotaph.errors import ConflictError, InputError, NotFoundError, StaleStreamError
 from cenotaph.log.events import DEFAULT_PURPOSE, NewEvent
@@ -85,9 +85,9 @@ def resume(
     backend: Backend, run: Reference, *, from_step: str | int, name: str | None = None, actor: str | None = None
 ) -> str:
     """Fork a run so that a step and its dependants run again, and return the name to open with `Run`."""
-    past = history(backend, run)
-    step = _plan(past, from_step).step.start
-    return _fork(backend, past, past.index[step.position] - 1, name, actor, step.ref)
+    with borrowed(backend, run) as past:
+        step = _plan(past, from_step).step.start
+        return _fork(backend, past, past.index[step.position] - 1, name, actor, step.ref)
 
 
 def fork(backend: Backend, run: Reference, *, at: Reference, name: str | None = None, actor: str | None = None) -> str:
@@ -96,13 +96,14 @@ def fork(backend: Backend, run: Reference, *, at: Reference, name: str | None = 
     Raises:
         UnreadableError: Something that it would share is erased, restricted or lost.
     """
-    past, position = history(backend, run), find_event(backend, at).position
-    require_run(past)
-    if position not in past.index:
-        raise NotFoundError("that event is not in the run")
-    for entry in past.entries[: past.index[position] + 1]:
-        entry.require()
-    return _fork(backend, past, past.index[position], name, actor, None)
+    with borrowed(backend, run) as past:
+        position = find_event(backend, at).position
+        require_run(past)
+        if position not in past.index:
+            raise NotFoundError("that event is not in the run")
+        for entry in past.entries[: past.index[position] + 1]:
+            entry.require()
+        return _fork(backend, past, past.index[position], name, actor, None)
 
 
 def _beside(entry: Entry, model: v.RunEvent, cause: Entry, actor: str | None) -> NewEvent:

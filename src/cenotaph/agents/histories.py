@@ -103,7 +103,7 @@ class History:
             first = Entry(events[0]) if events and not run.own else None
             parent = first.known("parent") if first and first.is_a(v.RunStarted) else None
             if parent and (start := backend.event(parent)).position < events[0].position:
-                run.parent = History(start.stream, self.horizon)
+                run.parent = HISTORIES.adopt(backend, start.stream, self.horizon)
             run = run.parent
         for run, events in reversed(lineage):
             for event in events:
@@ -180,7 +180,7 @@ class History:
         return next(later, len(self.entries)) - 1
 
 
-HISTORIES = Cache(History)
+HISTORIES: Cache[History] = Cache(History)
 
 
 def find_event(backend: Backend, reference: Reference) -> Event:
