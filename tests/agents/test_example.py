@@ -132,7 +132,8 @@ def test_a_doubt_is_settled_from_the_command_line(local_site):
     [started] = found(store, "run", v.ToolStarted)
 
     local_site.cli("settle", started.position, code=2)
-    local_site.cli("settle", started.position, "--happened", "--result", "It went")
+    [settled] = local_site.json("settle", started.position, "--happened", "--result", "It went")
+    assert settled == {"status": "settled", "happened": True}
 
     assert found(store, "run", v.ToolReturned)[0]["result"] == "It went"
     for command in (("runs", "run"), ("context", "run"), ("trace", started.position)):

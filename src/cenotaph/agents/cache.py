@@ -58,8 +58,9 @@ class Cache(Generic[R]):
     def adopt(self, backend: Backend, stream: str, horizon: int) -> R:
         """What is kept of the stream at this horizon, or else a new reading. The caller has it for good."""
         with self._lock:
-            seen, readings = self._kept.get(backend, (None, {}))
-            return (readings.pop(stream, None) if seen == horizon else None) or self._start(stream, horizon)
+            if backend in self._kept and self._kept[backend][0] == horizon and stream in self._kept[backend][1]:
+                return self._kept[backend][1].pop(stream)
+        return self._start(stream, horizon)
 
     def last_seen(self, backend: Backend, stream: str) -> R | None:
         """Without asking the log. That will do for an append that is `derived_at` its horizon."""

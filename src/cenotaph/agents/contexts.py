@@ -3,7 +3,7 @@
 import pickle
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from itertools import chain
+from itertools import chain, islice
 from typing import Any, TypeVar, cast
 
 from cenotaph.agents import forms
@@ -156,43 +156,42 @@ def build(view: View, window: Window, memories: Sequence[Entry] = (), setup: dic
         summary=summary.position if summary else None,
         memories=[each.position for each in memories],
     )
-    if window.turns or window.budget:
-        room = window.budget
-        if room is not None:
-            fixed = render(view, cited.model_copy(update={"last": None}), memories, setup).openai()
-            system = view.backwards(view.history.system, -1, view.now)
-            room -= window.cost([*fixed, *(spoken(entry) for _, entry in system)])
-        first, opening = _cut(view, window, _covered(view.history, summary), room)
-        cited = cited.model_copy(
-            update={"first": first and first.entries[0].position, "opening": opening and opening.entries[0].position}
-        )
+    after = _covered(view.history, summary)
+    if window.turns:
+        for place, entry in islice(view.openings(after), window.turns - 1, window.turns):
+            after, cited = place - 1, cited.model_copy(update={"first": entry.position})
+    if window.budget:
+        fixed = render(view, cited.model_copy(update={"last": None}), memories, setup).openai()
+        system = view.backwards(view.history.system, -1, view.now)
+        room = window.budget - window.cost([*fixed, *(spoken(entry) for _, entry in system)])
+        cited = cited.model_copy(update=_cut(view, window, after, room))
     return render(view, cited, memories, setup)
 
 
-def _cut(view: View, window: Window, after: int, room: int | None) -> tuple[Group | None, Group | None]:
-    """The oldest group to take. If that is not where a turn begins, also the user's message that began it."""
+def _cut(view: View, window: Window, after: int, room: int) -> dict[str, int | None]:
+    """The `first` message that fits, unless all do. If that does not begin a turn, also the turn's `opening`."""
     groups = view.groups(after, view.now, window.results)
     taken: list[tuple[Group, int]] = []
-    turns: list[Group] = []
-    spent = 0
+    turn, spent = None, 0
     for group in groups:
-        spent += 0 if room is None else window.cost(group.messages)
-        if room is not None and spent > room:
-            if turns:
-                return turns[-1], None
+        spent += window.cost(group.messages)
+        if spent > room:
+            if turn:
+                return {"first": turn.entries[0].position}
             opening = next((each for each in chain([group], groups) if each.messages[0]["role"] == "user"), None)
             room -= window.cost(opening.messages) if opening else 0
             if fitting := [each for each, total in taken if total <= room]:
-                return fitting[-1], opening
+                return {
+                    "first": fitting[-1].entries[0].position,
+                    "opening": opening.entries[0].position if opening else None,
+                }
             raise InputError(_NO_ROOM)
         taken.append((group, spent))
         if group.messages[0]["role"] == "user":
-            turns.append(group)
-            if len(turns) == window.turns:
-                return group, None
-    if room is not None and room < 0:
+            turn = group
+    if room < 0:
         raise InputError(_NO_ROOM)
-    return None, None
+    return {}
 
 
 def context(

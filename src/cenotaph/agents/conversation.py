@@ -73,6 +73,10 @@ class View:
             if self._shows(entry := self.history.entries[places[n]]):
                 yield places[n], entry
 
+    def openings(self, after: int = -1) -> Iterator[tuple[int, Entry]]:
+        """The users' messages, each of which begins a turn, newest first."""
+        return (each for each in self.backwards(self.history.talk, after, self.now) if each[1].role == "user")
+
     def groups(self, after: int, last: int, results: int | None) -> Iterator[Group]:
         """It reads no further back than it is asked to go. `results` is how many of the latest are not masked."""
         whole = math.inf if results is None else results

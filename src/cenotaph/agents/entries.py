@@ -148,4 +148,7 @@ def shown(value: Any) -> str:
     """A value as text. What cannot be read says why: `[erased]`, `[restricted]` or `[lost]`."""
     if isinstance(value, Unreadable):
         return f"[{type(value).__name__.lower()}]"
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=shown)
+    return value if isinstance(value, str) else _dumps(value)
+
+
+_dumps = json.JSONEncoder(ensure_ascii=False, default=shown).encode

@@ -17,7 +17,7 @@ from cenotaph.agents.replaying import Unreplayed
 from cenotaph.errors import InputError, StaleSourceError, StaleStreamError, SubjectErasedError
 from cenotaph.log import names, payload
 from cenotaph.log.drafts import owner
-from cenotaph.log.events import DEFAULT_PURPOSE, Erased, NewEvent
+from cenotaph.log.events import DEFAULT_PURPOSE, Appended, Erased, NewEvent
 from cenotaph.log.reader import LEASE_SECONDS
 from cenotaph.privacy.masking import MASK
 
@@ -225,7 +225,8 @@ class Journal:
         self._append([], None)
 
     def _event(self, scope: Scope, model: v.RunEvent, people: set[str], claim: UUID | None = None) -> NewEvent:
-        own = claim or new_ref()
+        # The log has to look up an id that it did not choose, so only a claim and a run's first event have one.
+        own = claim or (None if self.correlation else new_ref())
         self.correlation = self.correlation or own
         return NewEvent.of(
             model.model_copy(update={"within": UUID(scope.ref)}) if scope.ref else model,
@@ -237,14 +238,15 @@ class Journal:
             causation_id=scope.cause,
         )
 
-    def _note(self, scope: Scope, event: NewEvent, position: int) -> int:
-        scope.cause, self.last = UUID(str(event.id)), event.type
-        self.taken.add(position)
-        return position
+    def _note(self, scope: Scope, event: NewEvent, appended: Appended) -> int:
+        assert appended.position is not None
+        scope.cause, self.last = appended.ids[0], event.type
+        self.taken.add(appended.position)
+        return appended.position
 
     def _append(
         self, events: list[NewEvent], seen: int | None, *, claimed: bool = False, regardless: bool = False
-    ) -> int:
+    ) -> Appended:
         while True:
             try:
                 appended = self.backend.append(self.name, events, expected_version=self.version, derived_at=seen)
@@ -260,6 +262,6 @@ class Journal:
             if claimed and not appended.added:
                 break
             self.version = appended.version
-            return appended.position or 0
+            return appended
         self._stopped = RunTakenError("another process is continuing this run")
         raise self._stopped

@@ -115,8 +115,7 @@ def remember(scope: Scope, memory: v.Remembered, sources: Sequence[int] | None, 
         return found.position
     view = journal.view(None)
     if sources is None:
-        said = (entry for _, entry in view.backwards(view.history.talk, -1, view.now) if entry.role == "user")
-        sources = [each.position for each in islice(said, 1) if not each.gap]
+        sources = [each.position for _, each in islice(view.openings(), 1) if not each.gap]
     journal.show(entries := [journal.entry(position) for position in sources])
     about = None if people is None else people.union(*(each.people for each in entries))
     cited = memory.model_copy(update={"sources": list(sources), "seen": journal.history.horizon})

@@ -5,12 +5,12 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from cenotaph.cli import output
-from cenotaph.cli.common import Place, json_option
+from cenotaph.cli.common import Place
 from cenotaph.cli.output import note, readable, say
 from cenotaph.cli.resuming import fork, resume, settle
 
 if TYPE_CHECKING:
-    from cenotaph.agents import Entry
+    from cenotaph.agents import Entry, History, RunInfo
 
 _GIST = 160
 
@@ -20,14 +20,23 @@ def _line(entry: "Entry") -> str:
     return f"{entry.title}  {text[:_GIST]}{'…' * (len(text) > _GIST)}".rstrip()
 
 
+def _event(past: "History", entry: "Entry") -> tuple[object, ...]:
+    text = "  " * past.depth(entry) + _line(entry)
+    return entry.position, output.when(entry.time), "shared" * past.inherited(entry), text
+
+
+def _run(run: "RunInfo") -> tuple[object, ...]:
+    about, started = readable(run.subjects) or "-", output.when(run.started)
+    return run.position, run.name, run.status, started, run.events, about, "fork" * bool(run.parent)
+
+
 @click.command()
 @click.argument("run", required=False)
 @click.option("--subject", metavar="ID", help="Only this person's runs.")
 @click.option("--before", type=click.IntRange(1), metavar="POSITION", help="Only runs that began before this.")
 @click.option("--limit", type=click.IntRange(1), default=20, show_default=True, help="How many runs.")
-@json_option
 @click.pass_obj
-def runs(place: Place, run: str | None, subject: str | None, before: int | None, limit: int, as_json: bool) -> None:
+def runs(place: Place, run: str | None, subject: str | None, before: int | None, limit: int) -> None:
     """List agent runs, newest first, or show all that happened in one.
 
     RUN is a run's name, or the id or position of any event in it.
@@ -42,43 +51,20 @@ def runs(place: Place, run: str | None, subject: str | None, before: int | None,
     with place.open(read_only=True) as store:
         past = None if run is None else agents.history(store, run)
         found = [] if past else agents.runs(store, limit=limit, before=before, subject=subject)
-    if past and as_json:
-        output.json_lines(each.to_dict() | {"inherited": past.inherited(each)} for each in past.entries)
+    if output.wants_json():
+        shown = (each.to_dict() | {"inherited": past.inherited(each)} for each in past.entries) if past else None
+        output.json_lines(shown or (each.to_dict() for each in found))
     elif past:
-        events = (
-            (
-                each.position,
-                output.when(each.time),
-                "shared" * past.inherited(each),
-                "  " * past.depth(each) + _line(each),
-            )
-            for each in past.entries
-        )
-        output.table(("Position", "Time", "", "Event"), events)
-    elif as_json:
-        output.json_lines(each.to_dict() for each in found)
+        output.table(("Position", "Time", "", "Event"), (_event(past, each) for each in past.entries))
     else:
-        rows = (
-            (
-                each.position,
-                each.name,
-                each.status,
-                output.when(each.started),
-                each.events,
-                readable(each.subjects) or "-",
-                "fork" * bool(each.parent),
-            )
-            for each in found
-        )
-        output.table(("Position", "Run", "Status", "Started", "Events", "Subjects", ""), rows)
+        output.table(("Position", "Run", "Status", "Started", "Events", "Subjects", ""), map(_run, found))
 
 
 @click.command()
 @click.argument("event")
 @click.option("--all", "whole", is_flag=True, help="Go on past the user's message, to the very first cause.")
-@json_option
 @click.pass_obj
-def trace(place: Place, event: str, whole: bool, as_json: bool) -> None:
+def trace(place: Place, event: str, whole: bool) -> None:
     """Show why an event happened: its causes from the user's message on, and what else each led to.
 
     EVENT is a position or an id.
@@ -91,7 +77,7 @@ def trace(place: Place, event: str, whole: bool, as_json: bool) -> None:
 
     with place.open(read_only=True) as store:
         links = agents.trace(store, event, whole=whole)
-    if as_json:
+    if output.wants_json():
         output.json_lines(each.to_dict() for each in links)
         return
     width = len(str(max(each.entry.position for each in links))) + 1
@@ -112,11 +98,8 @@ def trace(place: Place, event: str, whole: bool, as_json: bool) -> None:
 @click.option("--budget", type=click.IntRange(1), metavar="N", help="At most this many characters.")
 @click.option("--results", type=click.IntRange(0), metavar="N", help="Mask all but the latest tool results.")
 @click.option("--form", type=click.Choice(["openai", "anthropic"]), help="The form of the messages in JSON.")
-@json_option
 @click.pass_obj
-def context(
-    place: Place, /, run: str, at: int | None, agent: str | None, form: str | None, as_json: bool, **limits: Any
-) -> None:
+def context(place: Place, /, run: str, at: int | None, agent: str | None, form: str | None, **limits: Any) -> None:
     """Show what a model is given for a run or an imported conversation.
 
     At the position of a model call, and with no option that shapes it, this is that call's exact request.
@@ -140,7 +123,7 @@ def context(
             built = project(past, at, agent, agents.Window(**limits))
     if not built.intact:
         note(f"Not as it was recorded: some of it was revised, or cannot be read ({len(built.withheld):,} events).")
-    if as_json:
+    if output.wants_json():
         output.json_lines([built.to_dict(form)])
         return
     for message in built.openai():
@@ -153,9 +136,8 @@ def context(
 @click.command()
 @click.argument("left")
 @click.argument("right")
-@json_option
 @click.pass_obj
-def diff(place: Place, left: str, right: str, as_json: bool) -> None:
+def diff(place: Place, left: str, right: str) -> None:
     """Compare two runs: what one did that the other did not, or did otherwise.
 
     \b
@@ -167,7 +149,7 @@ def diff(place: Place, left: str, right: str, as_json: bool) -> None:
 
     with place.open(read_only=True) as store:
         found = agents.diff(store, left, right)
-    if as_json:
+    if output.wants_json():
         output.json_lines(each.to_dict() for each in found)
         return
     if not found:

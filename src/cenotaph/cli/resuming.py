@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from cenotaph.cli import output
-from cenotaph.cli.common import FAILED, NOT_DONE, Place, json_option
-from cenotaph.cli.output import note, readable, say
+from cenotaph.cli.common import FAILED, NOT_DONE, Place, by_option
+from cenotaph.cli.output import note, readable
 
 if TYPE_CHECKING:
     from cenotaph.agents import Activity, Backend
@@ -29,7 +29,7 @@ def _program(reference: str) -> Callable[[Any], Any]:
     return program  # type: ignore[no-any-return]
 
 
-def _execute(store: "Backend", name: str, program: Callable[[Any], Any], actor: str | None, as_json: bool) -> None:
+def _execute(store: "Backend", name: str, program: Callable[[Any], Any], actor: str | None) -> None:
     """Run a program to its end or its next pause."""
     import asyncio
     import inspect
@@ -64,14 +64,14 @@ def _execute(store: "Backend", name: str, program: Callable[[Any], Any], actor: 
             raise
         note("The run has recorded what the error said.")
         report, code = report | {"status": "failed", "error": type(error).__name__}, FAILED
-    _report(report, as_json)
+    _report(report)
     sys.exit(code)
 
 
-def _report(report: dict[str, Any], as_json: bool) -> None:
+def _report(report: dict[str, Any]) -> None:
     from cenotaph.agents.entries import shown
 
-    if as_json:
+    if output.wants_json():
         output.json_lines([report])
     else:
         output.facts({label.capitalize(): None if value is None else shown(value) for label, value in report.items()})
@@ -89,7 +89,6 @@ def _planned(activity: "Activity", action: str) -> dict[str, Any]:
 @name_option
 @actor_option
 @click.option("--dry-run", is_flag=True, help="Only show what would be kept and what would run again.")
-@json_option
 @click.pass_obj
 def resume(
     place: Place,
@@ -99,7 +98,6 @@ def resume(
     name: str | None,
     actor: str | None,
     dry_run: bool,
-    as_json: bool,
 ) -> None:
     """Continue a run with today's code, after a crash or an approval, or again from one of its steps.
 
@@ -120,10 +118,7 @@ def resume(
             found = agents.plan(store, run, from_step=from_step)
         actions = {"keep": found.kept, "run again": found.again, "call again, unless no_resume": found.effects}
         rows = sorted((_planned(a, action) for action in actions for a in actions[action]), key=lambda r: r["position"])
-        if as_json:
-            output.json_lines(rows)
-        else:
-            output.table(("Position", "Kind", "Name", "Was", "Would"), (list(each.values()) for each in rows))
+        output.listing(rows, ("Position", "Kind", "Name", "Was", "Would"), lambda each: [*each.values()])
         return
     if code is None:
         raise click.UsageError("Name today's program with --code MODULE:FUNCTION. No code is ever taken from the log.")
@@ -133,7 +128,7 @@ def resume(
             name = agents.history(store, run).name
         else:
             name = agents.resume(store, run, from_step=from_step, name=name, actor=actor)
-        _execute(store, name, program, actor, as_json)
+        _execute(store, name, program, actor)
 
 
 @click.command()
@@ -142,9 +137,8 @@ def resume(
 @code_option
 @name_option
 @actor_option
-@json_option
 @click.pass_obj
-def fork(place: Place, run: str, at: str, code: str | None, name: str | None, actor: str | None, as_json: bool) -> None:
+def fork(place: Place, run: str, at: str, code: str | None, name: str | None, actor: str | None) -> None:
     """Start a new run that shares another up to an event. With --code, run it from there.
 
     \b
@@ -157,15 +151,15 @@ def fork(place: Place, run: str, at: str, code: str | None, name: str | None, ac
     with place.open() as store:
         name = agents.fork(store, run, at=at, name=name, actor=actor)
         if program:
-            _execute(store, name, program, actor, as_json)
-    _report({"run": name, "status": "running"}, as_json)
+            _execute(store, name, program, actor)
+    _report({"run": name, "status": "running"})
 
 
 @click.command()
 @click.argument("call")
 @click.option("--happened/--not-happened", default=None, help="What became of it. If it did not, it is made again.")
 @click.option("--result", metavar="TEXT", help="What the agent is told that the tool gave.")
-@click.option("--by", metavar="NAME", help="Who found that out, for the record.")
+@by_option
 @click.pass_obj
 def settle(place: Place, call: str, happened: bool | None, result: str | None, by: str | None) -> None:
     """Record what became of a tool call that is in doubt, so that its run can go on.
@@ -180,4 +174,4 @@ def settle(place: Place, call: str, happened: bool | None, result: str | None, b
         raise click.UsageError("Say whether it --happened or has --not-happened.")
     with place.open() as store:
         agents.settle(store, call, happened=happened, result=result, actor=by)
-    say("Settled. Resume the run to go on.")
+    output.result({"status": "settled", "happened": happened}, "Settled. Resume the run to go on.")
