@@ -2,7 +2,17 @@
 
 import pytest
 
-from cenotaph import Erased, EventModel, Fold, InputError, NewEvent, Personal, Restricted, SubjectErasedError
+from cenotaph import (
+    ApprovalPendingError,
+    Erased,
+    EventModel,
+    Fold,
+    InputError,
+    NewEvent,
+    Personal,
+    Restricted,
+    SubjectErasedError,
+)
 from cenotaph.agents import ChangedError, Run, UnreadableError, context, fork, history, request, resume, runs
 from cenotaph.agents import vocabulary as v
 from tests.agents.acting import WHY, Crash, Model, crash, crashing, found, go, mailer
@@ -253,3 +263,20 @@ def test_a_message_of_the_users_own_model_is_withheld_once_it_is_erased(log):
 
     built = context(log, "chat")
     assert (built.openai(), len(built.withheld)) == ([{"role": "user", "content": "[erased]"}], 1)
+
+
+@pytest.mark.parametrize("text", ["Ghent", "Bruges"])
+def test_an_intent_does_not_bring_back_what_was_redacted_just_before_it(log, text):
+    log.append("other", [NewEvent("Said", "Bruges", subject="ben")])
+    redactions = [lambda: log.privacy.redact(text, **WHY)]
+
+    def resources(arguments):
+        while redactions:
+            redactions.pop()()
+        return []
+
+    send, _ = mailer(gate=True, resources=resources)
+    with pytest.raises(ChangedError if text == "Ghent" else ApprovalPendingError):
+        go(log, "run", lambda run: run.call(send, to="Ghent"), subject="ada", actor="bot")
+
+    assert [each.arguments for each in log.governance.approvals()] == ([] if text == "Ghent" else [{"to": "Ghent"}])

@@ -368,3 +368,17 @@ def test_an_answer_does_not_bring_back_what_was_redacted_during_its_run(desk):
         return await session.get_items()
 
     assert "Ghent" not in str(asyncio.run(turns()))
+
+
+def test_an_intent_does_not_bring_back_what_was_redacted_just_before_it(desk):
+    def resources(name, arguments):
+        if "Ghent" in str([event.data for event in desk.store.read_all()]):
+            desk.store.privacy.redact("Ghent", reason="asked", actor="olga")
+        return []
+
+    runner = desk.runner([function_call("send_email", MAIL | {"body": "Ghent"}, call_id="c1")])
+    runner._resources = resources
+    with pytest.raises(ChangedError):
+        asyncio.run(runner.run("I live in Ghent"))
+
+    assert desk.governance.approvals() == []

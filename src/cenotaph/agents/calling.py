@@ -2,6 +2,7 @@
 
 from contextlib import AsyncExitStack
 from contextvars import ContextVar
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 from uuid import UUID
 
@@ -142,7 +143,7 @@ class Calling:
             arguments=self._arguments,
             purpose=journal.purpose,
         )
-        proposal = journal.backend.governance.propose(intent)
+        proposal = journal.derive(lambda seen: journal.backend.governance.propose(replace(intent, derived_at=seen)))
         self._intent = proposal.id
         if proposal.status == "awaiting_approval":
             journal.record(self._scope, v.ApprovalRequested(ref=self._ref, intent=proposal.id))

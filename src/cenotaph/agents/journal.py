@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from time import monotonic
-from typing import Any
+from typing import Any, TypeVar
 from uuid import UUID
 
 from cenotaph.agents import vocabulary as v
@@ -20,6 +20,8 @@ from cenotaph.log.drafts import owner
 from cenotaph.log.events import DEFAULT_PURPOSE, Appended, Erased, NewEvent
 from cenotaph.log.reader import LEASE_SECONDS
 from cenotaph.privacy.masking import MASK
+
+T = TypeVar("T")
 
 Subject = str | Sequence[str] | None
 
@@ -185,10 +187,15 @@ class Journal:
             raise ChangedError("the run is completed, and the program now does more: resume it, or start a new run")
         self.people |= people or set()
         event = self._event(scope, model, self.people if people is None else people, claim)
+        appended = self.derive(lambda seen: self._append([event], seen, claimed=claim is not None))
+        return self._note(scope, event, appended)
+
+    def derive(self, write: Callable[[int], T]) -> T:
+        """Write what derives from the program's data. `write` is given its `derived_at`, for the commit to check."""
         while True:
             seen = self.history.horizon
             try:
-                return self._note(scope, event, self._append([event], seen, claimed=claim is not None))
+                return write(seen)
             except (StaleSourceError, SubjectErasedError):
                 self.refresh(now=True)
                 if self.history.horizon == seen:

@@ -125,7 +125,7 @@ class GovernedRunner:
                 resources=resources,
                 arguments=arguments,
             )
-            return {"intent": str(self._governance.propose(intent).id)}
+            return {"intent": str(session.propose(intent).id)}
         except InputError as error:
             return {"refusal": f"The call was not made: {error}."}
 

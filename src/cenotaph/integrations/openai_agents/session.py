@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from copy import copy
+from dataclasses import replace
 from typing import Any, Self
 from uuid import UUID, uuid4
 
@@ -15,6 +16,8 @@ from cenotaph.agents import Backend, Entry, vocabulary
 from cenotaph.agents.cache import Cache
 from cenotaph.agents.journal import Subject, people_of, plain
 from cenotaph.errors import ConflictError, StaleSourceError, StaleStreamError
+from cenotaph.governance.evidence import Proposal
+from cenotaph.governance.intents import Intent
 from cenotaph.integrations.common import Given, State, append_after
 from cenotaph.integrations.openai_agents.items import TYPES, join, split
 from cenotaph.log import names
@@ -122,6 +125,14 @@ class CenotaphSession:
             return [paused, *(self._event(each.event_name, each) for each in asked)]
 
         await self._record(events)
+
+    def propose(self, intent: Intent) -> Proposal:
+        """Propose what a run has made of the conversation, unless that no longer reads as the run was given it."""
+        while True:
+            now = _CONVERSATIONS.shared(self.store, self.stream)
+            now.require_as(self._given.of(self.stream))
+            with suppress(StaleSourceError):
+                return self.store.governance.propose(replace(intent, derived_at=now.horizon))
 
     async def unpause(self) -> None:
         await self._record(lambda _: [self._event(CONTINUED, {})])
