@@ -7,6 +7,16 @@ permit (principal, action in Action::"cenotaph", resource);
 forbid (principal, action in Action::"cenotaph", resource)
 when { principal.kind == "agent" };
 
+@id("declarations")
+@reason("No rule stands against it.")
+permit (principal, action == Action::"cenotaph.declare", resource);
+
+@id("agents-do-not-declare")
+@reason("An agent may not change the facts that its own intents are judged on.")
+forbid (principal, action == Action::"cenotaph.declare", resource)
+when { principal.kind == "agent" }
+unless { principal.roles.contains("admin") };
+
 @id("tools")
 @reason("No rule stands against it.")
 permit (principal, action in Action::"tool", resource);

@@ -38,7 +38,7 @@ if TYPE_CHECKING:
     from cenotaph.audit.verify import Report
     from cenotaph.governance.evidence import Proposal
     from cenotaph.governance.intents import Intent
-    from cenotaph.governance.policy import load_policies
+    from cenotaph.governance.policy_files import load_policies
     from cenotaph.governance.tasks import current_task
     from cenotaph.governance.tokens import check_contract, check_notice
     from cenotaph.importers import Imported, import_file
@@ -138,7 +138,7 @@ _LAZY = {
     "audit.verify": "Report",
     "governance.evidence": "Proposal",
     "governance.intents": "Intent",
-    "governance.policy": "load_policies",
+    "governance.policy_files": "load_policies",
     "governance.tasks": "current_task",
     "governance.tokens": "check_contract check_notice",
     "importers": "Imported import_file",

@@ -14,7 +14,7 @@ import msgspec
 from cenotaph import files
 from cenotaph.audit.notary import Witness
 from cenotaph.errors import InputError, NotFoundError
-from cenotaph.governance.policy import SHIPPED
+from cenotaph.governance import SHIPPED
 from cenotaph.keys.base import KeyStore
 from cenotaph.keys.local import LocalKeys
 from cenotaph.keys.settings import VaultSettings

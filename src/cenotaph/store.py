@@ -18,7 +18,8 @@ from cenotaph.audit.certificate import Certificate
 from cenotaph.audit.demands import Demands
 from cenotaph.audit.verify import Progress, Report
 from cenotaph.errors import InputError, NotFoundError, RestoredError, VerificationError
-from cenotaph.governance.policy import PolicySet, load_policies
+from cenotaph.governance.policy import PolicySet
+from cenotaph.governance.policy_files import load_policies
 from cenotaph.home import Home, Passphrase
 from cenotaph.keys.local import LocalKeys
 from cenotaph.keys.settings import VaultSettings

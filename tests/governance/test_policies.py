@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from cenotaph import DeniedError, InputError
-from tests.governance.asking import ask, intent, redeem
+from tests.governance.asking import ask, intent, redeem, verdict
 from tests.inputs import SOAK
 
 pytestmark = pytest.mark.sampled
@@ -63,6 +63,16 @@ def test_a_case_that_does_not_hold_fails(local_site, policies):
             "",
             "judged without",
         ),
+        (
+            '@id("a") forbid (principal, action == Action::"cenotaph.declare", resource) when { resource has facts };',
+            "",
+            "judged without",
+        ),
+        ('@id("a") forbid (principal, action, resource) when { Resource::"db" has changed_ago };', "", "by its name"),
+        *(
+            pytest.param(f'@id("a") forbid (principal, action, resource) when {{ {test} }};', "", "too long", id="deep")
+            for test in ("false" + " || resource.held" * 70, "(" * 3000 + "true" + ")" * 3000)
+        ),
     ],
 )
 def test_a_faulty_set_is_refused_with_the_cause(local_site, policies, cedar, schema, cause):
@@ -116,6 +126,25 @@ def test_declaring_an_argument_keeps_an_inherited_action_in_its_group(local_site
     governance.declare("api", subject=None, depends_on=["db"])
 
     assert ask(governance, "delete", "db").policies == ("live-dependants",)
+
+
+def test_an_agent_cannot_declare_its_way_past_a_policy(local_site, policies):
+    cedar = """@id("owners") @escalate("1") forbid (principal, action == Action::"cenotaph.declare", resource)
+    when { resource.declared && !resource.own };"""
+    folder = policies("", '[facts]\n"größe" = "Long"')
+    (folder / "Owners.CEDAR").write_text(cedar)
+    governance = local_site.create(policies=folder).governance
+    governance.register("bot", "agent", actor="olga")
+    governance.declare("api", subject=None, depends_on=["db"], owner="olga")
+
+    for actor, policy in ("bot", "agents-do-not-declare"), ("sam", "owners"):
+        with pytest.raises(DeniedError) as refused:
+            governance.declare("api", subject=None, actor=actor)
+        assert verdict(governance.explain(refused.value.intent)) == ("denied", policy)
+    assert verdict(ask(governance, "delete", "db")) == ("denied", "live-dependants")
+    governance.declare("api", subject=None, actor="olga")
+    assert ask(governance, "delete", "db").status == "allowed"
+    assert governance.replay().differences == []
 
 
 def test_an_answer_is_reused_only_for_a_question_that_no_policy_could_tell_apart(local_site, policies):

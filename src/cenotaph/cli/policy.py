@@ -44,14 +44,14 @@ def check(where: str, schema: bool) -> None:
     Example:
       cenotaph policy check ./policies
     """
-    from cenotaph.governance.policy import load_policies
+    from cenotaph.governance.policy_files import load_policies
 
     found = load_policies(where)
-    summary = {"policies": found.ids, "digest": found.digest.hex()}
+    summary = {"policies": list(found.policies), "digest": found.digest.hex()}
     if schema:
         _document(summary, "schema", found.schema)
     else:
-        output.result(summary, f"OK: {len(found.ids)} policies, digest {found.digest.hex()}.")
+        output.result(summary, f"OK: {len(found.policies)} policies, digest {found.digest.hex()}.")
 
 
 @policy.command()
@@ -125,7 +125,7 @@ def show(place: Place) -> None:
     with place.open_store(read_only=True) as store:
         active = store.governance.policies()
     digest = active.digest.hex()
-    _document({"policies": active.ids, "digest": digest}, "source", active.text, f"// Digest {digest}", "")
+    _document({"policies": list(active.policies), "digest": digest}, "source", active.text, f"// Digest {digest}", "")
 
 
 COMMANDS = (policy,)

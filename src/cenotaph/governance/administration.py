@@ -8,12 +8,14 @@ from typing import Any, Literal
 
 from cenotaph.errors import InputError, NotFoundError
 from cenotaph.governance import context, policy
-from cenotaph.governance.declarations import ACTIVATE, OWN
+from cenotaph.governance.deciding import Inputs
+from cenotaph.governance.declarations import ACTIVATE, DECLARE, OWN
 from cenotaph.governance.evidence import Proposal
-from cenotaph.governance.gate import Gate
-from cenotaph.governance.intents import Case, Request, reason_text, resource_names
+from cenotaph.governance.gate import Gate, refusal
+from cenotaph.governance.intents import Call, Case, Request, reason_text, resource_names
 from cenotaph.governance.journal import Entry, Journal
 from cenotaph.governance.policy import PolicySet
+from cenotaph.governance.policy_files import load_policies
 from cenotaph.governance.protocol import Protocol
 from cenotaph.governance.questions import resource_name
 from cenotaph.governance.succession import require_successor
@@ -41,7 +43,7 @@ class ActiveHold:
 
 
 class Administration:
-    """All but `declare` are governed. They raise `DeniedError` or `ApprovalPendingError` if they do not go ahead."""
+    """These raise `DeniedError` or `ApprovalPendingError` if they do not go ahead."""
 
     def __init__(self, gate: Gate) -> None:
         self._gate = gate
@@ -75,8 +77,10 @@ class Administration:
         if not isinstance(facts, Mapping | None):
             raise InputError("the facts must be a mapping of names to JSON values")
 
-        def record(protocol: Protocol) -> int:
-            journal = protocol.journal
+        def record(protocol: Protocol) -> int | Case:
+            journal, request = protocol.journal, Request(Call(DECLARE, (own,), {}), actor, *about)
+            if protocol.policies.governs_facts and not protocol.permits(request):
+                return protocol.propose(request, Inputs())
             by, owner_number = journal.actor(actor), journal.actor(owner)
             keys, _ = journal.seal_for(*about)
             [number], now = journal.resources([own], keys), set(journal.resources(needed, keys))
@@ -92,7 +96,9 @@ class Administration:
                     journal.add(Dependants(each, tuple(sorted(live))))
             return version
 
-        return self._gate.run(record)
+        if isinstance(outcome := self._gate.run(record), Case):
+            raise refusal(self._gate.describe(outcome.position))
+        return outcome
 
     def policies(self) -> PolicySet:
         """The active set."""
@@ -100,7 +106,7 @@ class Administration:
 
     def activate(self, policies: PolicySet | str | Path, *, actor: str | None, reason: str | None = None) -> Proposal:
         """Put a policy set in force: a folder, the name of a shipped set, or one that is loaded."""
-        found = policies if isinstance(policies, PolicySet) else policy.load_policies(policies)
+        found = policies if isinstance(policies, PolicySet) else load_policies(policies)
         journal, now = self._gate.journal()
         require_successor(journal, found, now)
         arguments = {"digest": found.digest.hex(), "source": found.source}

@@ -1,19 +1,19 @@
-"""Boundary contracts: which actor may append which types to which streams."""
+"""Boundary contracts: which actor may append which types to which streams.
+
+Every append comes through here, so the rest of governance is imported only once a policy speaks of appends.
+"""
 
 from collections.abc import Callable, Sequence
-from typing import NoReturn
+from typing import TYPE_CHECKING, NoReturn
 
 from cenotaph.errors import CenotaphError, ConflictError
-from cenotaph.governance import actors, context, deciding
-from cenotaph.governance.deciding import Inputs
-from cenotaph.governance.declarations import APPEND
-from cenotaph.governance.gate import Gate, refusal
-from cenotaph.governance.intents import Call, Request
-from cenotaph.governance.journal import Journal
 from cenotaph.log import names, reader
 from cenotaph.log.batch import Batch
 from cenotaph.log.drafts import GOVERNANCE, Append, Form
 from cenotaph.proofs.control import Activation
+
+if TYPE_CHECKING:
+    from cenotaph.governance.gate import Gate
 
 
 class CrossingError(CenotaphError):
@@ -25,7 +25,7 @@ class CrossingError(CenotaphError):
 class Boundary:
     """Checked inside the append's own transaction. It costs nothing while no policy speaks of appends."""
 
-    def __init__(self, gate: Callable[[], Gate]) -> None:
+    def __init__(self, gate: Callable[[], "Gate"]) -> None:
         self._gate = gate
 
     def check(self, batch: Batch, appends: Sequence[Append]) -> None:
@@ -43,6 +43,9 @@ class Boundary:
             stream = reader.stream_names(view, [number])[number]
         if (memo := (Boundary, form.actor, form.type, stream)) in view.memo:
             return
+        from cenotaph.governance import actors, context, deciding
+        from cenotaph.governance.journal import Journal
+
         journal, entry = Journal(view, batch.chain.position), form.actor and view.entry("subject", form.actor)
         actor = actors.actor(journal, entry.position if entry else 0, form.actor or "", batch.chain.time)
         answer = deciding.boundary(context.active_policies(journal), actor, {"type": form.type, "stream": stream})
@@ -54,6 +57,11 @@ class Boundary:
         """Raise why an append failed, once a crossing is on the record as a denied intent."""
         if not isinstance(error, CrossingError):
             raise error
+        from cenotaph.governance.deciding import Inputs
+        from cenotaph.governance.declarations import APPEND
+        from cenotaph.governance.gate import refusal
+        from cenotaph.governance.intents import Call, Request
+
         form, gate = error.form, self._gate()
         subjects = {name for owner in form.owners for name in owner.subjects}
         if form.actor and names.contains(error.stream, form.actor):

@@ -6,7 +6,7 @@ from typing import Any, Literal
 import msgspec
 
 from cenotaph.governance import actors, context
-from cenotaph.governance.declarations import APPEND
+from cenotaph.governance.declarations import APPEND, DECLARE
 from cenotaph.governance.intents import Call, Case
 from cenotaph.governance.journal import Journal
 from cenotaph.governance.policy import PolicySet
@@ -134,7 +134,7 @@ def decide(journal: Journal, policies: PolicySet, matter: Matter, stage: Stage, 
             answer = Answer("allow", "approved", answer.policies)
         elif not matter.actor:
             answer = Answer("deny", "anonymous", answer.policies)
-        elif stage == "redemption":
+        elif stage == "redemption" or intent.action == DECLARE:
             answer = Answer("deny", answer.cause, answer.policies)
     seen = {
         "actor": {"kind": actor.kind, "trust": actor.trust},

@@ -14,7 +14,9 @@ from cenotaph.log import names
 OWN = "cenotaph."
 UNDECLARED = "undeclared"
 LONGEST_APPROVAL_SECONDS = 30 * 86_400
-APPEND, APPROVE, ACTIVATE, FORGET = (OWN + name for name in ("append", "approve", "activate", "forget"))
+APPROVE, ACTIVATE, FORGET = (OWN + name for name in ("approve", "activate", "forget"))
+APPEND, DECLARE = f"{OWN}append", f"{OWN}declare"
+"""Writes that are put to a set only if it names them. They cannot wait, and only a refusal is recorded as an intent."""
 
 SERVICE = f"{OWN}service"
 PERMISSIONS = ("append", "read", "propose", "approve", "privacy", "audit", "declare", "administer")
@@ -66,7 +68,7 @@ class Declarations(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
     def groups(self, name: str) -> tuple[str, ...]:
         """Every group that a Cedar action is in."""
-        if name in _GROUPS or name == APPEND:
+        if name in _GROUPS or name in (APPEND, DECLARE):
             return _GROUPS.get(name, ())
         if name.startswith(SERVICE):
             return (SERVICE,)
@@ -94,6 +96,7 @@ class Declarations(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 _BUILT_IN = {
     UNDECLARED: Action(),
     APPEND: Action(args={"type": "String", "stream": "String"}),
+    DECLARE: Action(),
     APPROVE: Action(args={"action": "String"}),
     **{f"{OWN}{name}": Action() for name in _OPERATIONS},
     **{f"{SERVICE}.{name}": Action() for name in PERMISSIONS},
@@ -103,10 +106,11 @@ _BUILT_IN = {
 def _record(shape: Shape, *, optional: bool = False) -> str:
     fields = []
     for name, kind in shape.items():
+        label = json.dumps(name, ensure_ascii=False)  # Cedar has no \uXXXX escape.
         if isinstance(kind, dict):
-            fields.append(f"{json.dumps(name)}{'?' * optional}: {_record(kind, optional=optional)}")
+            fields.append(f"{label}{'?' * optional}: {_record(kind, optional=optional)}")
         elif isinstance(kind, str) and _TYPE.fullmatch(kind):
-            fields.append(f"{json.dumps(name)}{'?' * (optional or kind.endswith('?'))}: {kind.rstrip('?')}")
+            fields.append(f"{label}{'?' * (optional or kind.endswith('?'))}: {kind.rstrip('?')}")
         else:
             raise InputError(
                 f"the type of {name} must be String, Long, Bool, decimal or a Set<> of one, with ? if optional, "
@@ -144,7 +148,7 @@ def conform(values: Any, shape: Shape, *, optional: bool = False, exact: bool = 
 def _single(value: Any, kind: str, name: str, exact: bool) -> Any:
     number = isinstance(value, int | float) and not isinstance(value, bool) and abs(value) < math.inf
     if kind == "String" and isinstance(value, str):
-        return text(value)
+        return _text(value)
     if kind == "Bool" and isinstance(value, bool):
         return value
     if kind == "Long" and number and value == int(value) and -(2**63) <= value < 2**63:
@@ -154,6 +158,6 @@ def _single(value: Any, kind: str, name: str, exact: bool) -> Any:
     raise ValueError(name)
 
 
-def text(value: str) -> str:
+def _text(value: str) -> str:
     """Cedar cannot take half a surrogate pair, which becomes U+FFFD."""
     return value if value.isascii() else value.encode("utf-16", "surrogatepass").decode("utf-16", "replace")

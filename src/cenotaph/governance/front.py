@@ -19,7 +19,8 @@ from cenotaph.governance.evidence import Proposal, Replay
 from cenotaph.governance.gate import Gate, refusal
 from cenotaph.governance.gating import POLL_SECONDS, Gating, Ref, checked
 from cenotaph.governance.intents import Call, Case, Intent, Request, reason_text
-from cenotaph.governance.policy import PolicySet, load_policies
+from cenotaph.governance.policy import PolicySet
+from cenotaph.governance.policy_files import load_policies
 from cenotaph.governance.protocol import Protocol, call_key
 from cenotaph.governance.providers import Provider, consult
 from cenotaph.governance.tasks import Identity, Task, conclude

@@ -1,25 +1,19 @@
-"""Policy sets: reading them, and refusing one that would not do what it says."""
+"""Policy sets, as the log records them."""
 
 import json
-import tomllib
-from difflib import unified_diff
 from functools import lru_cache
 from hashlib import sha256
-from pathlib import Path
 
 import msgspec
 
-from cenotaph import files
 from cenotaph.errors import ForbiddenError, InputError
-from cenotaph.governance.declarations import APPEND, SERVICE, Declarations
+from cenotaph.governance.declarations import APPEND, DECLARE, SERVICE, Declarations
 from cenotaph.governance.questions import Answer, Question, resource_name
 from cenotaph.governance.rules import Policy, Rules, named, words
 from cenotaph.log import names
 
-SHIPPED = ("embedded", "four-eyes")
 
-
-class _Source(msgspec.Struct):
+class Source(msgspec.Struct):
     base: str
     declarations: Declarations
     policies: str
@@ -31,7 +25,7 @@ class PolicySet:
     def __init__(self, source: str) -> None:
         import cedarpy  # Here and below, so that a store that only reads never loads it.
 
-        parts = msgspec.json.decode(source, type=_Source)
+        parts = msgspec.json.decode(source, type=Source)
         self.source, self.digest = source, sha256(source.encode()).digest()
         self.declarations, self.text = parts.declarations, parts.policies
         self.contract_seconds = self.declarations.contract_seconds or 300
@@ -48,20 +42,22 @@ class PolicySet:
             raise InputError(f"the policy {name} does not fit the schema: {problem.error}")
         if parsed["templates"]:
             raise InputError("policy templates are not supported")
-        self._policies: dict[str, Policy] = {}
+        self.policies: dict[str, Policy] = {}
         for policy in parsed["staticPolicies"].values():
             self._admit(policy)
         self._rules: dict[str, Rules] = {}
-        self.actors = sorted(set(named(parsed, "Actor")))
+        self.actors, actions = sorted(named(parsed, "Actor")), named(parsed, "Action")
         """Those whom a policy names."""
-        self.boundaries = APPEND in named(parsed, "Action")
+        self.boundaries = APPEND in actions
         """Whether any policy speaks of appends. If none does, they are not put to it."""
-        self.serves = any(action.startswith(SERVICE) for action in named(parsed, "Action"))
+        self.governs_facts = DECLARE in actions
+        """The same, for declarations."""
+        self.serves = any(action.startswith(SERVICE) for action in actions)
         """Whether any policy speaks of the service. If none does, it lets nobody in."""
 
     def _admit(self, policy: Policy) -> None:
         notes = policy.get("annotations", {})
-        if not names.is_code(name := notes.get("id")) or name in self._policies:
+        if not names.is_code(name := notes.get("id")) or name in self.policies:
             raise InputError('every policy needs an @id("...") of its own: a letter, then letters, digits or _ . : / -')
         quorum = notes.get("escalate", "1") or ""
         if (
@@ -78,18 +74,18 @@ class PolicySet:
                 )
         if APPEND in named(policy, "Action") and "now" in words([policy]):
             raise InputError(f"the policy {name} reads context.now, and an append is judged without it")
-        self._policies[name] = policy
-
-    @property
-    def ids(self) -> list[str]:
-        return list(self._policies)
+        # Facts that were erased would otherwise keep a resource from ever being declared again.
+        if DECLARE in named(policy["action"], "Action") and "facts" in words([policy]):
+            raise InputError(f"the policy {name} reads resource.facts, and a declaration is judged without them")
+        self.policies[name] = policy
 
     def reason(self, policy: str) -> str:
-        notes = self._policies[policy]["annotations"] if policy in self._policies else {}
+        notes = self.policies[policy]["annotations"] if policy in self.policies else {}
         return notes.get("reason") or f"The policy {policy} applies."
 
     def changes_from(self, old: "PolicySet") -> list[str]:
         """A unified diff of all that the two are made from."""
+        from difflib import unified_diff
 
         def lines(each: PolicySet) -> list[str]:
             limits = f"contract_seconds = {each.contract_seconds}\napproval_seconds = {each.approval_seconds}"
@@ -107,7 +103,7 @@ class PolicySet:
     def rules(self, action: str) -> Rules:
         name = action if action in self._rules else self.declarations.action(action)[0]
         if name not in self._rules:
-            self._rules[name] = Rules(self._policies, self.declarations, name)
+            self._rules[name] = Rules(self.policies, self.declarations, name)
         return self._rules[name]
 
     def answer(self, question: Question) -> Answer:
@@ -115,38 +111,3 @@ class PolicySet:
 
 
 parse = lru_cache(maxsize=32)(PolicySet)
-
-
-def folder_of(where: str | Path) -> Path:
-    return files.shipped("policies") / str(where) if where in SHIPPED else Path(where)
-
-
-def load_policies(where: str | Path) -> PolicySet:
-    """Read a folder of `*.cedar` files and a `schema.toml`, or one of the shipped sets by its name."""
-    declarations, policies = _read(folder_of(where))
-    base = (files.shipped("policies") / "base.cedarschema").read_text()
-    return parse(msgspec.json.encode(_Source(base, declarations, policies), order="sorted").decode())
-
-
-def _read(folder: Path) -> tuple[Declarations, str]:
-    import cedarpy
-
-    file = folder / "schema.toml"
-    try:
-        own = msgspec.convert(tomllib.loads(file.read_text("utf-8-sig")), Declarations)
-        texts = []
-        for file in sorted(folder.glob("[!.]*.cedar")):
-            texts.append(file.read_text("utf-8-sig"))
-            cedarpy.PolicySet.from_str(texts[-1])
-    except OSError as error:
-        raise InputError(
-            f"{file} cannot be read: {error.strerror}. The shipped sets are {', '.join(SHIPPED)}"
-        ) from None
-    except (ValueError, msgspec.ValidationError) as error:
-        raise InputError(f"{file} cannot be used: {error}") from None
-    if own.extends is None:
-        return own, "\n".join(texts)
-    if own.extends not in SHIPPED:
-        raise InputError(f"a set extends one of {', '.join(SHIPPED)}")
-    base, inherited = _read(folder_of(own.extends))
-    return own.over(base), "\n".join([inherited, *texts])

@@ -1,13 +1,11 @@
 """A policy set's own test cases, from its `tests.toml`."""
 
-import tomllib
 from pathlib import Path
 from typing import Annotated, NamedTuple
 
 import msgspec
 
-from cenotaph.errors import InputError
-from cenotaph.governance.policy import folder_of, load_policies
+from cenotaph.governance.policy_files import folder_of, load_policies, read_toml
 from cenotaph.governance.questions import Answer, Question, Verdict
 
 
@@ -29,13 +27,8 @@ class Tried(NamedTuple):
 
 
 def run(where: str | Path) -> list[Tried]:
-    policies, file = load_policies(where), folder_of(where) / "tests.toml"
-    try:
-        cases = msgspec.convert(tomllib.loads(file.read_text("utf-8-sig")), _Cases).case
-    except (OSError, ValueError, msgspec.ValidationError) as error:
-        raise InputError(f"{file} cannot be used: {error}") from None
-    tried = []
-    for case in cases:
+    policies, tried = load_policies(where), []
+    for case in read_toml(folder_of(where) / "tests.toml", _Cases).case:
         answer = policies.answer(case)
         # A case that is denied by accident proves nothing about the policy that it was written for.
         sound = answer.cause in ("policy", "not_permitted") and case.policies in (None, frozenset(answer.policies))

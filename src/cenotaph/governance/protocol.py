@@ -75,6 +75,25 @@ class Protocol:
     def propose(self, request: Request, inputs: Inputs) -> Case:
         """Record and decide an intent. One that is already before approvers, or approved, is taken up instead."""
         journal, call = self.journal, request.call
+        matter, keys, ruling = self._weigh(request, inputs)
+        actor, digest = matter.actor, matter.intent.call
+        if ruling.answer.verdict == "escalate" and (twin := journal.latest(Topic.ESCALATED_CALL.of(actor, digest))):
+            case = Case.at(journal, twin.body.intent)
+            # Decisions are not signed, so it is the intent that has to be the same.
+            same = (case.actor, case.body.call, case.keys) == (actor, digest, keys)
+            if same and self.settle(case, inputs).status(self.time) in ("awaiting_approval", "allowed"):
+                return case
+        content = {"resources": list(call.resources), "arguments": call.arguments, "reason": request.reason}
+        case = Case(journal, journal.add(matter.intent, actor=actor, keys=keys, content=content))
+        self._record(case, ruling, "proposal", inputs)
+        return case
+
+    def permits(self, request: Request) -> bool:
+        """Whether it would be allowed. This is not recorded."""
+        return self._weigh(request, Inputs())[2].answer.verdict == "allow"
+
+    def _weigh(self, request: Request, inputs: Inputs) -> tuple[Matter, tuple[bytes, ...], Ruling]:
+        journal, call = self.journal, request.call
         if request.seen is not None and request.seen > journal.at:
             raise InputError("`seen` is a position that the log has not reached")
         if request.derived_at is not None and (tombstone := journal.view.last_tombstone) > request.derived_at:
@@ -84,18 +103,10 @@ class Protocol:
         encoded = call.encode()
         digest = call_digest(call_key(journal, keys, request.purpose, encoded), encoded)
         resources = journal.resources(call.guarded(), keys)
-        intent = control.Intent(call.action, request.purpose, digest, subjects, resources, request.seen)
-        ruling = deciding.decide(journal, self.policies, Matter(intent, actor, call), "proposal", self.time, inputs)
-        if ruling.answer.verdict == "escalate" and (twin := journal.latest(Topic.ESCALATED_CALL.of(actor, digest))):
-            case = Case.at(journal, twin.body.intent)
-            # Decisions are not signed, so it is the intent that has to be the same.
-            same = (case.actor, case.body.call, case.keys) == (actor, digest, keys)
-            if same and self.settle(case, inputs).status(self.time) in ("awaiting_approval", "allowed"):
-                return case
-        content = {"resources": list(call.resources), "arguments": call.arguments, "reason": request.reason}
-        case = Case(journal, journal.add(intent, actor=actor, keys=keys, content=content))
-        self._record(case, ruling, "proposal", inputs)
-        return case
+        matter = Matter(
+            control.Intent(call.action, request.purpose, digest, subjects, resources, request.seen), actor, call
+        )
+        return matter, keys, deciding.decide(journal, self.policies, matter, "proposal", self.time, inputs)
 
     def settle(self, case: Case, inputs: Inputs) -> Case:
         """Decide an escalated intent again, if it is approved or its time has run out."""

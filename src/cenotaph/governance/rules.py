@@ -3,13 +3,14 @@
 import json
 import re
 from collections.abc import Iterator
+from functools import cached_property
 from hashlib import sha256
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any
 
 import msgspec
 
-from cenotaph.governance.declarations import OWN, SERVICE, Declarations, conform
+from cenotaph.governance.declarations import DECLARE, OWN, SERVICE, Declarations, conform
 from cenotaph.governance.questions import Actor, Answer, Question, Resource, Situation, folded
 
 if TYPE_CHECKING:
@@ -22,12 +23,20 @@ _REMEMBERED_ANSWERS = 10_000
 _encode = msgspec.json.Encoder().encode
 
 
-def named(tree: Any, kind: str) -> Iterator[str]:
+def nodes(tree: Any) -> Iterator[dict[str, Any]]:
+    """Every object in some policies' JSON."""
+    waiting = [tree]
+    for each in waiting:
+        if isinstance(each, dict):
+            yield each
+            waiting += each.values()
+        elif isinstance(each, list):
+            waiting += each
+
+
+def named(tree: Any, kind: str) -> set[str]:
     """The ids of the entities of one type that policies spell out."""
-    if isinstance(tree, dict) and tree.get("type") == kind and isinstance(tree.get("id"), str):
-        yield tree["id"]
-    for branch in tree.values() if isinstance(tree, dict) else tree if isinstance(tree, list) else ():
-        yield from named(branch, kind)
+    return {node["id"] for node in nodes(tree) if node.get("type") == kind and isinstance(node.get("id"), str)}
 
 
 def words(policies: list[Policy]) -> set[str]:
@@ -45,7 +54,7 @@ class Rules:
         self._declarations, (name, self._declared) = declarations, declarations.action(action)
         groups = declarations.groups(name)
         # A policy for "any action" was written for intents. It must not hand every role to every token.
-        open_to_all = not name.startswith(SERVICE)
+        open_to_all = not name.startswith((SERVICE, DECLARE))
         own = {
             key: policy
             for key, policy in policies.items()
@@ -64,7 +73,7 @@ class Rules:
             for each in (name, *groups)
         ]
         self.reads = words(list(own.values()))
-        self._actors, self._resources = (set(named(own, kind)) for kind in ("Actor", "Resource"))
+        self._actors, self._resources = named(own, "Actor"), named(own, "Resource")
         self._fields = {
             part: [field for field in kind.__struct_fields__ if field in self.reads - {"name", "facts"}]
             for part, kind in (("actor", Actor), ("resource", Resource), ("now", Situation))
@@ -77,9 +86,13 @@ class Rules:
             for key, policy in own.items()
             if "escalate" in policy["annotations"]
         }
-        self._plain = _parsed({key: policy for key, policy in own.items() if key not in self._quorums})
-        self._escalating = _parsed({key: own[key] for key in self._quorums})
+        self._plain = {key: policy for key, policy in own.items() if key not in self._quorums}
+        self._escalating = {key: own[key] for key in self._quorums}
         self._answers: dict[bytes, Answer] = {}
+
+    @cached_property
+    def _sets(self) -> "tuple[cedarpy.PolicySet, cedarpy.PolicySet]":
+        return parsed(self._plain), parsed(self._escalating)
 
     def answer(self, question: Question) -> Answer:
         try:
@@ -129,15 +142,16 @@ class Rules:
         request: dict[str, Any] = {"principal": actor["uid"], "action": self._action, "resource": resource["uid"]}
         request["context"] = _encode(context).decode()
         try:
+            plain, escalating = self._sets
             entities = cedarpy.Entities.from_json_str(_encode([actor, resource, *self._hierarchy]).decode())
         except ValueError:
             return Answer("deny", "policy_error")
-        first = _ask(request, self._plain, entities)
+        first = _ask(request, plain, entities)
         if first == Answer("deny", "policy"):
             return Answer("deny", "not_permitted")
         if first.verdict == "deny" or not self._quorums:
             return first
-        second = _ask(request, self._escalating, entities)
+        second = _ask(request, escalating, entities)
         if second.cause != "policy":
             return second
         if not second.policies:
@@ -149,7 +163,8 @@ def _uid(kind: str, name: str) -> dict[str, str]:
     return {"type": kind, "id": name}
 
 
-def _parsed(policies: dict[str, Policy]) -> "cedarpy.PolicySet":
+def parsed(policies: dict[str, Policy]) -> "cedarpy.PolicySet":
+    """Raises: ValueError: One is nested deeper than Cedar reads JSON."""
     import cedarpy
 
     whole = {"templates": {}, "staticPolicies": policies, "templateLinks": []}
