@@ -2,10 +2,12 @@
 
 import json
 import logging
+import math
 import socket
 import threading
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import suppress
+from uuid import uuid4
 
 import pytest
 from hypothesis import given, settings
@@ -172,6 +174,8 @@ def test_connections_without_a_caller_are_bounded_and_give_way(strict, monkeypat
         said(parts=[{"subject": "Marta", "paths": [["Marta"]]}]),
         b'{"stream": "Marta',
         b"Marta \xff",
+        json.dumps(said("Marta")).encode("utf-16"),
+        {"stream": "Marta", "events": [said(id=str(uuid4()), text=n)["events"][0] for n in (1, math.nan)]},
     ],
 )
 def test_an_error_repeats_nothing_that_was_sent(service, writer, body):

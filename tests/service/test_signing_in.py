@@ -140,7 +140,8 @@ def test_a_login_gives_a_session_that_every_replica_honours_and_ends(service, re
     assert {"HttpOnly", "SameSite=lax"} <= set(done.headers.get_list("set-cookie")[0].split("; "))
     cookie, shown = browser.cookies[sessions.COOKIE], browser.get(other + page).text
     assert "olga@example.org" in shown
-    assert "olga" not in str(jwt.decode(cookie.partition(".")[2], options={"verify_signature": False}))
+    claims = jwt.decode(cookie.partition(".")[2], options={"verify_signature": False})
+    assert ("olga" in str(claims), claims["exp"] <= time.time() + 1800) == (False, True)
     copy = {"Cookie": f"{sessions.COOKIE}={cookie}"}
     assert service.http().get(f"{tenant.api}/head", headers=copy).status_code == 401
 

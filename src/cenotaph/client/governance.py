@@ -28,7 +28,10 @@ _ANYONE_CONCERNED = "propose approve privacy audit read"
 
 
 class NewIntent(Strict):
-    """What the caller would like to do. If a resource changed after the position `seen`, the intent is stale."""
+    """What the caller would like to do. If a resource changed after the position `seen`, the intent is stale.
+
+    No tombstone may follow `derived_at`, as in an append.
+    """
 
     action: Code
     subject: Subject
@@ -37,6 +40,7 @@ class NewIntent(Strict):
     purpose: Code = DEFAULT_PURPOSE
     seen: int | None = None
     reason: str | None = None
+    derived_at: int | None = None
 
 
 class NewIntents(Strict):
@@ -233,7 +237,16 @@ class RemoteGovernance(Part, Gating):
     def _new(self, request: Request) -> NewIntent:
         self._connection.require_own(request.actor)
         (action, resources, arguments), subject = request.call, list(request.subjects) or None
-        return NewIntent(action, subject, list(resources), arguments, request.purpose, request.seen, request.reason)
+        return NewIntent(
+            action,
+            subject,
+            list(resources),
+            arguments,
+            request.purpose,
+            request.seen,
+            request.reason,
+            request.derived_at,
+        )
 
     def propose(self, intent: Intent) -> Proposal:
         done: Proposal = self._connection.call(PROPOSE, self._new(checked(intent)))

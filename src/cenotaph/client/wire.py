@@ -68,7 +68,8 @@ def loads(raw: bytes, kind: Any) -> Any:
         return _decoder(kind).decode(raw)
     except (msgspec.DecodeError, UnicodeError):
         # This parser takes half a surrogate pair.
-        return msgspec.convert(json.loads(raw, parse_float=_finite, parse_constant=_finite), kind)
+        text = raw.decode("utf-8-sig", "surrogatepass")
+        return msgspec.convert(json.loads(text, parse_float=_finite, parse_constant=_finite), kind)
 
 
 def _finite(text: str) -> float:

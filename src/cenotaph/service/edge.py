@@ -6,10 +6,11 @@ import time
 from http import HTTPMethod
 
 from starlette.datastructures import Headers
+from starlette.requests import Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from cenotaph.errors import RestoredError
-from cenotaph.service import limits, telemetry
+from cenotaph.service import limits, otlp, telemetry
 from cenotaph.service.limits import Allowance
 from cenotaph.service.problems import Problem
 from cenotaph.service.telemetry import Metrics, logger
@@ -76,7 +77,9 @@ class Edge:
         except Exception as error:  # noqa: BLE001 (The server would log its text.)
             scope["error"] = error
             if not status:
-                await Problem.of(error).response()(scope, receive, answer)
+                problem = Problem.of(error)
+                refusal = otlp.refusal(Request(scope), problem) if scope["path"] in otlp.PATHS else problem.response()
+                await refusal(scope, receive, answer)
         finally:
             body.release()
             self._metrics.open -= 1

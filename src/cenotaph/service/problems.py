@@ -59,7 +59,7 @@ class Document(BaseModel):
 
 
 class Problem(HTTPException):
-    """FastAPI lets only its own kind of exception out of reading a body."""
+    """An error, with the status and headers of its answer."""
 
     def __init__(self, error: CenotaphError, status: int | None = None, headers: Mapping[str, str] = {}) -> None:
         status = status or next(_STATUS[kind] for kind in type(error).__mro__ if kind in _STATUS)

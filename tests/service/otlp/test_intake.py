@@ -228,7 +228,7 @@ def test_a_request_that_cannot_be_taken_gets_a_status_in_its_own_type_and_writes
     for body, headers, status, cause in (
         (b"\xff\xff", PROTOBUF, 400, "not an ExportTraceServiceRequest"),
         (b"{", JSON, 400, "not JSON"),
-        (b"\xff", JSON, 400, "not JSON"),
+        ("{}".encode("utf-16"), JSON, 400, "not JSON in UTF-8"),
         (json.dumps(spans({}, {"kind": ADA})), JSON, 400, "spans[1].kind"),
         (json.dumps(spans({"startTimeUnixNano": "\ud83d"})), JSON, 400, "not"),
         (b"plain", PROTOBUF | zipped, 400, "not gzip"),
@@ -247,7 +247,14 @@ def test_a_request_that_cannot_be_taken_gets_a_status_in_its_own_type_and_writes
         )
         assert cause in message
         assert ADA not in message
-    assert writer.post("/v1/traces", content=b"x", headers={"Content-Type": "text/plain"}).status_code == 415
-    assert writer.post("/v1/logs", content=b"", headers=PROTOBUF).status_code == 200
+    assert [writer.post("/v1/logs", content=b"", headers=each).status_code for each in (PROTOBUF, JSON)] == [200, 200]
+    monkeypatch.setattr(signals, "unpack", lambda *_: 1 / 0)
+    for status, answer in {
+        404: writer.post("/v1/metrics", headers=PROTOBUF),
+        405: writer.get("/v1/logs"),
+        415: writer.post("/v1/traces", content=b"x", headers={"Content-Type": "text/plain"}),
+        500: writer.post("/v1/traces", headers=PROTOBUF),
+    }.items():
+        assert (answer.status_code, bool(Status.FromString(answer.content).message)) == (status, True)
     assert tenant.store.status().records == size
     assert tenant.http("reader").post("/v1/traces", json={}).status_code == 403

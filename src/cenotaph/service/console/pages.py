@@ -168,7 +168,7 @@ def _problem(request: Request, error: Exception) -> Response:
     if isinstance(error, RequestValidationError):
         error = errors.NotFoundError("there is no such page")
     problem = Problem.of(error)
-    request.scope["error"] = problem.error if error is problem else error
+    request.scope["error"] = error
     if problem.status_code == 401:
         return RedirectResponse("/console/sign-in" + "?ended=1" * (request.method == "POST"), 303)
     status, caller = problem.status_code, request.scope.get("caller")

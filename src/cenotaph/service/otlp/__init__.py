@@ -3,23 +3,25 @@
 import gzip
 import io
 import zlib
-from collections.abc import Awaitable, Callable, Coroutine, Mapping
+from collections.abc import Mapping
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Request
-from fastapi.routing import APIRoute
 from google.protobuf import json_format
 from google.protobuf.message import DecodeError, Message
 from google.rpc.status_pb2 import Status  # type: ignore[import-untyped]
 from starlette.responses import Response
 
-from cenotaph.errors import CenotaphError, InputError
+from cenotaph.errors import ConflictError, InputError
 from cenotaph.privacy import traces
 from cenotaph.service import limits
 from cenotaph.service.access import Caller, needs
 from cenotaph.service.otlp import signals, wire
 from cenotaph.service.otlp.signals import Signal
 from cenotaph.service.problems import Problem
+
+PATHS = ("/v1/traces", "/v1/logs", "/v1/metrics")
+"""Where exporters send by default. Metrics are not taken, and the exporter is to hear so in its own terms."""
 
 _PROTOBUF, _JSON = _TYPES = "application/x-protobuf", "application/json"
 _GROWTH = 8
@@ -37,24 +39,11 @@ def _answer(kind: str, message: Message, status: int = 200, headers: Mapping[str
     return Response(body, status, headers, kind)
 
 
-class _Route(APIRoute):
-    """An exporter expects a failure as a `Status` in its request's type, and bad data as 400."""
-
-    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
-        handle: Callable[[Request], Awaitable[Response]] = super().get_route_handler()
-
-        async def translating(request: Request) -> Response:
-            try:
-                return await handle(request)
-            except (CenotaphError, Problem) as error:
-                if (kind := _media_type(request)) not in _TYPES:
-                    raise
-                problem = Problem.of(error)
-                request.scope["error"] = problem.error
-                status = 400 if problem.status_code == 422 else problem.status_code
-                return _answer(kind, Status(message=problem.detail), status, problem.headers)
-
-        return translating
+def refusal(request: Request, problem: Problem) -> Response:
+    """An exporter expects every failure as a `Status`, bad data as 400, and 503 for what another try can mend."""
+    kind = _JSON if _media_type(request) == _JSON else _PROTOBUF
+    status = 503 if type(problem.error) is ConflictError else {422: 400}.get(problem.status_code, problem.status_code)
+    return _answer(kind, Status(message=problem.detail), status, problem.headers)
 
 
 def _decode(signal: Signal, caller: Caller, kind: str, raw: bytes, *, compressed: bool) -> Any:
@@ -66,7 +55,7 @@ def _decode(signal: Signal, caller: Caller, kind: str, raw: bytes, *, compressed
         limits.check_size(len(raw), caller.limits.body_bytes)
     if kind == _JSON:
         limits.check_depth(raw, caller.limits.depth)
-        return wire.parse(raw)
+        return wire.parse(raw or b"{}")
     try:
         return signal.request.FromString(raw)
     except DecodeError:
@@ -97,7 +86,6 @@ _DESCRIBED = {"requestBody": _CONTENT | {"required": True}}
 router = APIRouter(
     prefix="/v1",
     tags=["OpenTelemetry"],
-    route_class=_Route,
     responses={200: _CONTENT} | dict.fromkeys(("4XX", "5XX"), _CONTENT | {"description": "A `google.rpc.Status`."}),
 )
 

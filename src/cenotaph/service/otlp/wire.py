@@ -129,11 +129,12 @@ class Export(_Message):
 def parse(raw: bytes) -> Export:
     try:
         # Integers may come as strings, and null stands for the default.
-        return msgspec.convert(json.loads(raw, object_hook=_without_nulls), Export, strict=False)
+        members = json.loads(raw.decode("utf-8-sig", "surrogatepass"), object_hook=_without_nulls)
+        return msgspec.convert(members, Export, strict=False)
     except msgspec.ValidationError as error:
         raise InputError(f"the body is not an OTLP request: {error}") from None
     except (ValueError, RecursionError):
-        raise InputError("the body is not JSON") from None
+        raise InputError("the body is not JSON in UTF-8") from None
 
 
 def _without_nulls(members: dict[str, Any]) -> dict[str, Any]:
