@@ -1,14 +1,13 @@
 """OpenTelemetry intake through a running service, and what a person's many traces cost afterwards."""
 
 import os
-import subprocess
-import sys
 import tempfile
 import time
 from pathlib import Path
 
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
+from benchmarks.service import serving
 from cenotaph import Store
 from tests.service.running import http
 
@@ -64,13 +63,8 @@ def measure(new_database, traces):
         Store.create(home := Path(folder, "home"), db=new_database()) as store,
     ):
         token = store.governance.tokens.issue("benchmark", ["writer"], actor="operator").secret
-        command = [sys.executable, "-m", "cenotaph", "--home", home, "serve", "--port=0"]
-        with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True) as service:
-            try:
-                with http(service.stdout.readline().strip(), token) as client:
-                    rates = [traces * SPANS_A_TRACE / _seconds(_send, client, each) for each in (whole, late, late)]
-            finally:
-                service.terminate()
+        with serving(home) as url, http(url, token) as client:
+            rates = [traces * SPANS_A_TRACE / _seconds(_send, client, each) for each in (whole, late, late)]
         shown = _seconds(store.privacy.subjects.show, "ada", actor="olga")
         return rates, [shown, _seconds(store.forget, "ada", reason="asked")]
 
