@@ -147,6 +147,16 @@ def test_slow_work_takes_turns_and_holds_up_no_erasure(service, tenant, monkeypa
     assert sorted(each.result().status_code for each in asked) == [200, 200, 401]
 
 
+def test_an_admin_cannot_read_off_the_record_through_an_agent_s_token(service, tenant):
+    position = tenant.store.append("s", [NewEvent("Said", 1, subject="ada")]).position
+    issued = tenant.http("admin").post(f"{tenant.api}/tokens", json={"name": "bot", "roles": ["writer", "reader"]})
+
+    assert service.http(issued.json()["secret"]).get(f"{tenant.api}/events").is_success
+
+    [read] = tenant.store.read_all(type="$access", control=True)
+    assert (read.actor, read.data["positions"]) == ("bot", [position])
+
+
 def test_a_person_s_reads_are_on_the_record_and_an_agent_s_are_not(tenant, bot):
     position = tenant.store.append("s", [NewEvent("Said", 1, subject="ada")]).position
     url, _ = allowed(tenant, bot)

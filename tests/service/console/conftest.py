@@ -4,13 +4,34 @@ from types import SimpleNamespace
 
 import pytest
 
+from cenotaph import Store
 from cenotaph.service.console import sample
+from tests.inputs import SOAK
 from tests.service.console.visiting import Visitor
+from tests.service.running import running
 
 QUIET = (
     *("--disable-gpu", "--disable-quic", "--no-first-run"),
     *("--disable-background-networking", "--disable-component-update", "--disable-sync"),
 )
+
+
+@pytest.fixture(scope="module", params=["sqlite", "postgres"] if SOAK else ["sqlite"])
+def service(request, service, tmp_path_factory):
+    """The shared service, and in the soak also one over PostgreSQL, with no more of Vault than it needs."""
+    if request.param == "sqlite":
+        yield service
+        return
+    home = tmp_path_factory.mktemp("console") / "home"
+    postgres, vault = map(request.getfixturevalue, ("postgres", "vault"))
+    with pytest.MonkeyPatch.context() as patch:
+        for name, value in (operator := vault.environ("writer", "eraser", "admin")).items():
+            patch.setenv(name, value)
+        Store.create(home, db=postgres.new_database(), keys="vault").close()
+        patch.setenv("VAULT_TOKEN", vault.token("writer", "eraser"))
+        with running(home) as made:
+            patch.setenv("VAULT_TOKEN", operator["VAULT_TOKEN"])
+            yield made
 
 
 @pytest.fixture

@@ -5,7 +5,9 @@ import signal
 import subprocess
 import sys
 from contextlib import ExitStack, closing
+from itertools import product
 from types import SimpleNamespace
+from uuid import uuid4
 
 import pytest
 
@@ -16,6 +18,7 @@ from cenotaph.errors import KeyServiceUnavailableError
 from cenotaph.privacy.requests import Register
 from cenotaph.service.console import pages, sample
 from cenotaph.storage.database import Database
+from tests.inputs import SOAK
 from tests.service.console.visiting import Seen, Visitor
 from tests.service.running import http
 
@@ -109,6 +112,26 @@ def test_no_form_works_without_its_token_or_from_another_site(bank, service, see
         assert visitor.http.post(action, data=fields | {"csrf": ""}).status_code == 403
         assert visitor.http.post(action, data=fields, headers={"Sec-Fetch-Site": "cross-site"}).status_code == 403
     assert bank.store.governance.position() <= before + 1
+
+
+@pytest.mark.skipif(not SOAK, reason="it posts every form many times")
+def test_no_form_or_address_meets_a_server_error_over_odd_values(service):
+    store = service.tenant().store
+    visitor = Visitor(service, sample.fill(store)["toni.moreau"])
+    found = [page for page, _ in crawl(visitor, store, 1)] + [visitor.preview("noah.brown@example.org")]
+    for page in found:
+        for number in (2**31, 2**62):
+            address = re.sub(r"(?<=/)\d+(?=/|$)", str(number), page.path)
+            assert visitor.http.get(address, params={"start": number, "subject": number}).status_code < 500, address
+        typed = [given for tag, given in page.tags if tag in ("input", "textarea", "select", "button")]
+        usual = {given["name"]: given.get("value") or "asked" for given in typed if "name" in given}
+        usual |= {"received": "", "review": "", "purpose": "", "on": "stream", "right": "access", "regime": "gdpr"}
+        for action, odd in product(page.forms, ("a\0b", "%_\\'", "é" * 5000, "#99999999999999999999", "9999-12-31")):
+            for name in usual.keys() - {"csrf", "once"} if "sign-out" not in action else ():
+                answer = visitor.http.post(action, data=usual | {"once": str(uuid4()), name: odd})
+                assert answer.status_code < 500, (action, name, odd[:20])
+
+    assert store.verify(deep=True).complete
 
 
 def test_markup_in_users_text_stays_text(tenant, visit):
