@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from datetime import UTC, datetime, timedelta
+from functools import lru_cache
 from typing import Any, ClassVar, Self, TypedDict, Unpack
 from uuid import UUID, uuid5
 
@@ -245,7 +246,7 @@ class Event(msgspec.Struct, frozen=True):
             "id": str(self.id) if own.index else _spelt(self._id),
             "type": self.type,
             "schema_version": own.schema_version,
-            "time": moment(self._time).isoformat("T", "microseconds"),
+            "time": f"{_second(self._time // 10**6)}.{self._time % 10**6:06}+00:00",
             "subjects": list(map(_text, own.subjects)),
             "purposes": own.purposes,
             "actor": _text(own.actor),
@@ -265,6 +266,12 @@ class Event(msgspec.Struct, frozen=True):
     def __repr__(self) -> str:
         # Events end up in users' logs and tracebacks, which no erasure reaches.
         return f"Event(position={self.position}, version={self.version}, type={self.type!r})"
+
+
+@lru_cache(maxsize=64)
+def _second(seconds: int) -> str:
+    """Neighbouring events share it, and `isoformat` costs as much as all the rest of `to_dict`."""
+    return moment(seconds * 10**6).isoformat()[:19]
 
 
 def _spelt(uuid: bytes) -> str:

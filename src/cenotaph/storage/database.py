@@ -6,10 +6,12 @@ from collections import deque
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import cache, partial
+from operator import itemgetter
 from typing import Any, ClassVar, TypeVar, TypeVarTuple, cast
 
 from sqlalchemy import ClauseElement, Dialect, Engine, Table
 from sqlalchemy.exc import DBAPIError
+from sqlalchemy.sql.compiler import SQLCompiler
 
 from cenotaph.errors import CenotaphError, DatabaseUnavailableError, InputError
 from cenotaph.storage.annex import Annex
@@ -27,11 +29,15 @@ Ts = TypeVarTuple("Ts")
 
 
 @cache
-def _compiled(dialect: Dialect, statement: Statement) -> tuple[str, dict[str, Any]]:
-    """The SQL, and the values that the statement has of its own."""
+def _compiled(dialect: Dialect, statement: Statement) -> tuple[str, Callable[[dict[str, Any]], Sequence[Any]]]:
+    """The SQL, and what puts named values in the order of its parameters. Both drivers are slow with names."""
     build, *arguments = statement
-    compiled = build(*arguments).compile(dialect=dialect)
-    return str(compiled), {name: value for name, value in (compiled.params or {}).items() if value is not None}
+    compiled = cast(SQLCompiler, build(*arguments).compile(dialect=dialect))
+    names = compiled.positiontup or ()
+    own = {name: value for name, value in (compiled.params or {}).items() if value is not None}
+    if own or len(names) < 2:
+        return str(compiled), lambda values: [own[name] if name in own else values[name] for name in names]
+    return str(compiled), itemgetter(*names)
 
 
 class Connection(ABC):
@@ -44,13 +50,13 @@ class Connection(ABC):
         return self.run_with(statement, values)
 
     def run_with(self, statement: Statement, values: dict[str, Any]) -> Rows:
-        sql, constants = self._compiled(statement)
-        return self.execute(sql, constants | values if constants else values)
+        sql, ordered = self._compiled(statement)
+        return self.execute(sql, ordered(values))
 
     def run_many(self, statement: Statement, values: Sequence[dict[str, Any]]) -> None:
         if values:
-            sql, constants = self._compiled(statement)
-            self.execute_many(sql, [constants | each for each in values])
+            sql, ordered = self._compiled(statement)
+            self.execute_many(sql, [*map(ordered, values)])
 
     def run_lazily(self, statement: Statement) -> Iterator[Rows]:
         """A result of any size, a few rows at a time. Only inside a transaction."""

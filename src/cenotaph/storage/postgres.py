@@ -9,6 +9,7 @@ from typing import Any
 
 import psycopg
 from psycopg import errors
+from psycopg.types.numeric import Int8BinaryDumper
 from sqlalchemy import ClauseElement, Engine, NullPool, Table, create_engine, text
 from sqlalchemy.dialects.postgresql.psycopg import dialect
 
@@ -28,7 +29,7 @@ from cenotaph.storage.tables import events, marks, metadata
 _LOCK_SPACE = 0x43454E4F
 _LISTENERS = _LOCK_SPACE + 1
 _LONGEST_NAME = 63
-_DIALECT = dialect()  # type: ignore[no-untyped-call]
+_DIALECT = dialect(paramstyle="numeric_dollar")  # type: ignore[no-untyped-call]
 
 _NO_ENTRY = "permission denied for database"
 _TIMED_OUT = errors.IdleInTransactionSessionTimeout | errors.TransactionTimeout
@@ -103,31 +104,27 @@ class _Connection(Connection):
         return self._driver.cursor("lazily", binary=True)
 
     def execute(self, sql: str, values: Any = ()) -> Rows:
-        if not values:
-            cursor = self._driver.execute(sql, prepare=False)
-        else:
-            # A cursor keeps its adapters for as long as it runs the same statement.
-            cursor = self._cursors.get(sql) or self._cursors.setdefault(sql, self._driver.cursor(binary=True))
-            cursor.execute(sql, values, prepare=True)
+        cursor = self._prepared(sql, values) if values else self._driver.execute(sql, prepare=False)
         return cursor.fetchall() if cursor.rownumber is not None else []
 
     def execute_many(self, sql: str, values: Sequence[Any]) -> None:
-        self._driver.cursor().executemany(sql, values)
+        psycopg.RawCursor(self._driver).executemany(sql, values)
 
     def insert(self, table: Table, rows: Sequence[tuple[Any, ...]]) -> None:
         for some in arrays.portions(rows):
-            self._write(_insert(table), arrays.columns(table, some))
+            self._prepared(_insert(table), arrays.columns(table, some))
 
     def fit(self, rest: Inserts) -> bool:
         return all(arrays.fit(rows) for _, rows in rest)
 
     def append_at_once(self, previous: bytes, first: tuple[Any, ...], rest: Inserts) -> bool:
         columns = [column for table, rows in rest for column in arrays.columns(table, rows)]
-        return self._write(_append(tuple([table for table, _ in rest])), [*first, previous, *columns]) > 0
+        return self._prepared(_append(tuple([it for it, _ in rest])), [*first, previous, *columns]).rowcount > 0
 
-    def _write(self, sql: str, values: list[Any]) -> int:
+    def _prepared(self, sql: str, values: Sequence[Any]) -> psycopg.Cursor[Any]:
+        # A cursor keeps its adapters for as long as it runs the same statement.
         cursor = self._cursors.get(sql) or self._cursors.setdefault(sql, psycopg.RawCursor(self._driver))
-        return cursor.execute(sql, values, prepare=True).rowcount
+        return cursor.execute(sql, values, prepare=True, binary=True)
 
     def begin(self, lock: int | None) -> None:
         if lock is None:
@@ -165,6 +162,8 @@ class Postgres(Database):
     def connect(self) -> Connection:
         driver = self._open(autocommit=True)
         arrays.register(driver)
+        # By default a number's type depends on its size, and each mix of types is prepared anew.
+        driver.adapters.register_dumper(int, Int8BinaryDumper)
         driver.execute(_SESSION)
         if self.read_only:
             driver.execute("SET default_transaction_read_only = on")

@@ -1,6 +1,7 @@
 """One tenant's rows."""
 
 from bisect import bisect_left, bisect_right
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager
 from operator import itemgetter
@@ -46,8 +47,8 @@ class Writes(msgspec.Struct):
 
 
 def _listed(values: list[Any]) -> dict[str, Any]:
-    """Padded, so that lists of any length share a handful of prepared statements."""
-    padding = [None] * (_SIZES[bisect_left(_SIZES, len(values))] - len(values))
+    """Padded with 0 or b"", which no row has, so that lists of any length share a handful of prepared statements."""
+    padding = [type(values[0])()] * (_SIZES[bisect_left(_SIZES, len(values))] - len(values))
     return dict(zip(_PLACES, values + padding, strict=False))
 
 
@@ -282,10 +283,19 @@ class Records:
             connection.run((statements.delete_snapshots,), tenant=self.tenant, before=before)
 
     def purge(self, changes: list[tuple[Record, bytes]]) -> None:
-        """Cut each record's `parts` down to what is given, unless another purge has changed them since."""
-        values = [{"of": self.tenant, "at": r.position, "size": len(r.parts), "kept": kept} for r, kept in changes]
+        """Cut up to a page of records' `parts` down to what is given, unless another purge has been there since."""
+        values, emptied = [], defaultdict(list)
+        for record, kept in changes:
+            if any(kept):
+                values.append({"of": self.tenant, "at": record.position, "size": len(record.parts), "kept": kept})
+            else:
+                emptied[kept].append(record.id)
         with self.aside() as connection:
             connection.run_many((statements.purge,), values)
+            # Nothing but empty frames is left of these, so one statement serves them all.
+            for kept, ids in emptied.items():
+                listed = _listed(ids)
+                connection.run((statements.empty, len(listed)), of=self.tenant, size=len(kept), kept=kept, **listed)
 
     def last_checkpoint(self) -> tuple[str, bytes | None] | None:
         """The newest signed note in the database, and its timestamp."""

@@ -85,7 +85,7 @@ class _Connection(Connection):
 
 
 class SQLite(Database):
-    dialect = dialect(paramstyle="named")
+    dialect = dialect(paramstyle="qmark")
     driver_error = sqlite3.Error
 
     def __init__(self, path: Path, *, read_only: bool = False, standalone: bool = False) -> None:

@@ -197,6 +197,12 @@ def purge() -> ClauseElement:
     return query.where(func.length(events.c.parts) == bindparam("size")).values(parts=bindparam("kept"))
 
 
+def empty(count: int) -> ClauseElement:
+    # Given the bare column, a planner without statistics walks the tenant's whole log.
+    query = events.update().where(events.c.tenant + text("0") == bindparam("of"), _among(events, "id", count))
+    return query.where(func.length(events.c.parts) > bindparam("size")).values(parts=bindparam("kept"))
+
+
 def last_checkpoint() -> ClauseElement:
     query = select(checkpoints.c.note, checkpoints.c.timestamp).where(_mine(checkpoints))
     return query.order_by(checkpoints.c.size.desc()).limit(_ONE)
