@@ -1,6 +1,6 @@
 """Kills the example after each of its writes, and then runs it to its end.
 
-    python -m tests.agents.killer HOME all|sending
+    python -m tests.agents.killer HOME
 
 prints a line of JSON for each kill. Between two writes, one moment is as good as another.
 """
@@ -69,18 +69,16 @@ def attempt(home, name, fatal):
     os._exit(0)
 
 
-def main(home, which):
+def main(home):
     attempt(home, "whole", None)
     labels = Path("points.txt").read_text().splitlines()
-    sending = labels.index("send")
     for point, label in enumerate(labels):
-        if which == "all" or -1 <= point - sending <= 1:
-            Path("outbox.txt").write_text("")
-            status = attempt(home, f"run-{point}", point)
-            with Store.open(home) as store:
-                result, doubts = finish(store, f"run-{point}")
-            print(json.dumps([label, status, briefing.sent(), result, doubts]), flush=True)
+        Path("outbox.txt").write_text("")
+        status = attempt(home, f"run-{point}", point)
+        with Store.open(home) as store:
+            result, doubts = finish(store, f"run-{point}")
+        print(json.dumps([label, status, briefing.sent(), result, doubts]), flush=True)
 
 
 if __name__ == "__main__":
-    main(sys.argv[1], sys.argv[2])
+    main(sys.argv[1])

@@ -36,15 +36,13 @@ def test_the_example_runs(tmp_path):
 
 
 @pytest.mark.timeout(600)
+@pytest.mark.parametrize("site", ["sqlite", "postgres"] if SOAK else ["sqlite"], indirect=True)
 def test_a_kill_at_any_point_never_sends_the_email_twice(site, tmp_path):
     site.create().close()
-    which = "all" if SOAK or not site.url else "sending"
 
-    outcomes = [
-        json.loads(line) for line in python("-m", "tests.agents.killer", site.home, which, cwd=tmp_path).splitlines()
-    ]
+    outcomes = list(map(json.loads, python("-m", "tests.agents.killer", site.home, cwd=tmp_path).splitlines()))
 
-    assert len(outcomes) >= (20 if which == "all" else 3)
+    assert len(outcomes) >= 20
     assert {tuple(each[1:4]) for each in outcomes} == {(-signal.SIGKILL, 1, DONE)}
     # Only between the redemption of the contract and the record of its outcome can nobody know.
     doubted = [label for label, *_, doubts in outcomes if doubts]

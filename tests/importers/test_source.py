@@ -69,3 +69,12 @@ def test_a_record_that_never_ends_is_refused_at_the_limit(monkeypatch):
 
     with pytest.raises(InputError, match="line 2: the record is longer than 1,000"):
         read('{}\n{"a": "' + "x" * 10_000)
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [('```json\n{"a": 1}\n```', "line 1: .* code fence"), ('{"a": 1}\n{"a": [1, ]}\n', "line 2: .* a comma before")],
+)
+def test_what_people_add_to_json_is_named(text, cause):
+    with pytest.raises(InputError, match=cause):
+        list(source.records(io.StringIO(text)))

@@ -55,6 +55,7 @@ def _execute(store: "Backend", name: str, program: Callable[[Any], Any], actor: 
         code = 0
     except ApprovalPendingError as error:
         report |= {"status": "waiting", "intent": str(error.intent)}
+        note(f"Someone else can approve it with: cenotaph approvals grant {error.intent} --reason TEXT")
     except agents.InDoubtError as error:
         report |= {"status": "in_doubt", "call": error.position}
         note(f"Find out whether it happened, then: cenotaph settle {error.position} --happened or --not-happened")
