@@ -5,6 +5,7 @@ import inspect
 import threading
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from copy import deepcopy
 from functools import wraps
 from typing import Any, ParamSpec, TypeVar, cast
@@ -17,6 +18,11 @@ P = ParamSpec("P")
 R = TypeVar("R")
 
 Arguments = dict[str, Any]
+Begin = Callable[[int | None], Task]
+"""Proposes a gated call, with this as its `derived_at`."""
+
+deriving: ContextVar[Callable[[Begin], Task]] = ContextVar("cenotaph_deriving", default=lambda begin: begin(None))
+"""Set by a caller whose arguments derive from the log. It gives `derived_at`, and may try again after a tombstone."""
 
 _JSON = (str, int, float, dict, list, tuple, type(None))
 _DEFERRED = "a generator, or a coroutine from a function that is not async, would work after its contract had ended"

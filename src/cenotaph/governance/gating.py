@@ -11,7 +11,7 @@ from uuid import UUID
 
 from cenotaph.errors import ApprovalPendingError, InputError
 from cenotaph.governance.declarations import OWN
-from cenotaph.governance.decorator import Arguments, gated, start_in_thread
+from cenotaph.governance.decorator import Arguments, deriving, gated, start_in_thread
 from cenotaph.governance.evidence import Proposal
 from cenotaph.governance.gate import refusal
 from cenotaph.governance.intents import Call, Intent, Request
@@ -71,7 +71,8 @@ class Gating(ABC):
             given = {"actor": actor, "subject": subject, "resources": resources, "seen": seen}
             call = Call.of(action, (), arguments)
             values: dict[str, Any] = {name: each(arguments) if callable(each) else each for name, each in given.items()}
-            return self._begin(checked(Intent(action, arguments=call.arguments, purpose=purpose, **values)), identity)
+            intent = partial(Intent, action, arguments=call.arguments, purpose=purpose, **values)
+            return deriving.get()(lambda at: self._begin(checked(intent(derived_at=at)), identity))
 
         def then(proposal: Proposal) -> Task:
             if proposal.status != "allowed":
