@@ -17,7 +17,8 @@ def policies(tmp_path):
         folder = tmp_path / f"policies-{next(numbers)}"
         folder.mkdir()
         (folder / "schema.toml").write_text((f'extends = "{extends}"\n' if extends else "") + schema)
-        (folder / "own.cedar").write_text(cedar)
+        if cedar:
+            (folder / "own.cedar").write_text(cedar)
         return folder
 
     return write

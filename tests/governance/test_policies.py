@@ -31,6 +31,9 @@ def test_a_case_that_does_not_hold_fails(local_site, policies):
     (folder / "tests.toml").write_text(text, encoding="utf-8-sig", newline="\r\n")
 
     assert [case["ok"] for case in local_site.json("policy", "test", folder, code=1)] == [True, False, False]
+    for typo in 'action = "Update"', 'action = "scale"\nresource.facts.laod = 5':
+        (folder / "tests.toml").write_text(f'[[case]]\nname = "typo"\nexpect = "escalate"\n{typo}')
+        assert "declare" in local_site.cli("policy", "test", folder, code=2).stderr
 
 
 @pytest.mark.parametrize(
@@ -50,7 +53,8 @@ def test_a_case_that_does_not_hold_fails(local_site, policies):
         ("forbid (principal, action, resource);", "", "needs an @id"),
         ('@id("tools") forbid (principal, action, resource);', "", "needs an @id"),
         ('@id("a") @escalate("1") permit (principal, action, resource);', "", "goes on a forbid"),
-        ("forbid (principal", "", "own.cedar cannot be used"),
+        (f"{FREEZE}\n\nforbid (principal", "", "own.cedar cannot be used, from line 4"),
+        ("\n", "", "own.cedar is empty"),
         ("", '[actions.pay]\nargs = { n = "int" }', "the type of n must be"),
         ("", '[actions."cenotaph.forget"]', "Cenotaph's own"),
         ("", "contract_second = 5", "unknown field"),

@@ -2,7 +2,7 @@
 
 import re
 import tomllib
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from pathlib import Path
 from typing import TypeVar
 
@@ -18,6 +18,7 @@ T = TypeVar("T")
 
 _TOO_DEEP = "too long a chain of conditions: test a set, as in [1, 2].contains(x), or split it into several policies"
 _TOKEN = re.compile(r'"(?:[^"\\]|\\.)*"|//.*|(&&|\|\||\bif\b|[+*;()\[\]{}])')
+_ENDINGS = (".cedar", ".cedar.txt")
 _MOST_OPERATORS, _MOST_BRACKETS = 300, 100
 
 
@@ -36,11 +37,19 @@ def load_policies(where: str | Path) -> PolicySet:
     return found
 
 
-def read_toml(file: Path, kind: type[T]) -> T:
+def _text(file: Path) -> str:
     try:
-        return msgspec.convert(tomllib.loads(file.read_text("utf-8-sig")), kind)
+        return file.read_text("utf-8-sig")
     except OSError as error:
         raise InputError(f"{file} cannot be read: {error.strerror}") from None
+    except UnicodeError:
+        raise InputError(f"{file} cannot be used: save it as UTF-8") from None
+
+
+def read_toml(file: Path, kind: type[T]) -> T:
+    text = _text(file)
+    try:
+        return msgspec.convert(tomllib.loads(text), kind)
     except (ValueError, msgspec.ValidationError) as error:
         raise InputError(f"{file} cannot be used: {error}") from None
 
@@ -50,11 +59,11 @@ def _read(folder: Path) -> tuple[Declarations, str]:
         raise InputError(f"{folder} is not a folder, or one of the shipped sets: {', '.join(SHIPPED)}")
     own = read_toml(folder / "schema.toml", Declarations)
     # A file that was passed over would take its forbids with it.
-    texts = [_cedar(file) for file in sorted(folder.glob("[!.]*")) if file.suffix.lower() == ".cedar"]
+    texts = [_cedar(file) for file in sorted(folder.glob("[!.]*")) if file.name.lower().endswith(_ENDINGS)]
     if own.extends is None:
         return own, "\n".join(texts)
     if own.extends not in SHIPPED:
-        raise InputError(f"a set extends one of {', '.join(SHIPPED)}")
+        raise InputError(f"{folder} extends {own.extends!r}, and a set extends one of {', '.join(SHIPPED)}")
     base, inherited = _read(folder_of(own.extends))
     return own.over(base), "\n".join([inherited, *texts])
 
@@ -62,18 +71,22 @@ def _read(folder: Path) -> tuple[Declarations, str]:
 def _cedar(file: Path) -> str:
     import cedarpy
 
-    try:
-        text = file.read_text("utf-8-sig")
-        # Cedar's parser recurses without a limit, and a stack overflow ends the process.
-        for policy in " ".join(_TOKEN.findall(text)).split(";"):
-            steps = [(token in "([{") - (token in ")]}") for token in policy.split()]
+    text = _text(file)
+    if not text.strip():
+        raise InputError(f"{file} is empty: put its policies back, or delete it")
+    # Cedar's errors give no place, so it gets one policy at a time.
+    ends = [token.end() for token in _TOKEN.finditer(text) if token[1] == ";"]
+    for start, end in pairwise([0, *ends, len(text)]):
+        policy = text[start:end]
+        steps = [(token in "([{") - (token in ")]}") for token in _TOKEN.findall(policy) if token]
+        try:
+            # Its parser recurses without a limit, and a stack overflow ends the process.
             if steps.count(0) > _MOST_OPERATORS or max(accumulate(steps), default=0) > _MOST_BRACKETS:
-                raise ValueError(f"a policy has {_TOO_DEEP}")
-        cedarpy.PolicySet.from_str(text)
-    except OSError as error:
-        raise InputError(f"{file} cannot be read: {error.strerror}") from None
-    except ValueError as error:
-        raise InputError(f"{file} cannot be used: {error}") from None
+                raise ValueError(_TOO_DEEP)
+            cedarpy.PolicySet.from_str(policy)
+        except ValueError as error:
+            line = text.count("\n", 0, end - len(policy.lstrip())) + 1
+            raise InputError(f"{file} cannot be used, from line {line}: {error}") from None
     return text
 
 
