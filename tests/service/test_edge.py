@@ -198,7 +198,8 @@ def test_an_error_has_what_its_class_has(writer):
 
     assert (problem(answer), answer.json()["expected"], answer.json()["actual"]) == ((409, "StaleStreamError"), 7, 0)
     assert problem(client.get("/Marta")) == (404, "NotFoundError")
-    assert problem(client.delete(url))[0] == 405
+    assert [problem(each)[0] for each in (client.delete(url), client.post(f"{url}/"))] == [405, 404]
+    assert "line 2, column 1" in client.post(url, content=b"{\n,}").text
 
 
 @pytest.mark.parametrize(
@@ -262,6 +263,7 @@ def test_what_needs_no_token_needs_no_other_host(service):
     [
         ("[service]\nlimit = 3", "unknown field `limit`"),
         ("[service.limits]\nrate = 0", "limits.rate"),
+        ("[service.tenants.Trial]\nrate = 1", "lower-case letters"),
         ("[service]\nurl = 'http://cenotaph.example.org'", "must be an https:// URL"),
         ("[service.oidc]\nissuer = 'http://127.0.0.1:1'", "`audience`"),
         ("registry = 'missing:models'", "missing:models cannot be loaded"),

@@ -73,6 +73,8 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     def __post_init__(self) -> None:
         if self.url is not None:
             require_private(self.url, "the url")
+        for tenant in self.tenants:
+            names.tenant(tenant)
 
     def limits_of(self, tenant: str) -> Limits:
         return self.tenants.get(tenant, self.limits)

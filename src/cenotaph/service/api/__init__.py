@@ -17,7 +17,9 @@ class Api:
     """It takes its requests before FastAPI's router does, whose dependencies and validation it has no use for."""
 
     def __init__(self, app: ASGIApp) -> None:
-        self._others, self._own, self._prefix = app, Router(ROUTES), PREFIX.partition("{")[0]
+        # Behind a proxy that ends TLS, a redirect would lead to http://.
+        self._own = Router(ROUTES, redirect_slashes=False)
+        self._others, self._prefix = app, PREFIX.partition("{")[0]
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         await (self._own if scope.get("path", "").startswith(self._prefix) else self._others)(scope, receive, send)

@@ -84,7 +84,10 @@ class Stream(Endpoint):
                     raise InputError("Last-Event-ID must be the id of a message, which is a position") from None
             return _messages(caller, topics, *_changes(caller, topics, topics.after))
 
-        return StreamingResponse(await caller.run(begin), headers={"X-Accel-Buffering": "no"}, media_type=EVENT_STREAM)
+        messages = await caller.run(begin)
+        return StreamingResponse(
+            () if request.method == "HEAD" else messages, headers={"X-Accel-Buffering": "no"}, media_type=EVENT_STREAM
+        )
 
 
 async def _messages(caller: Caller, topics: Topics, changes: Changes, positions: list[int]) -> AsyncIterator[bytes]:

@@ -1,6 +1,7 @@
 """From an operation to its route. Unless it has a handler of its own, it calls the library's method of its name."""
 
 import inspect
+import json
 import re
 from collections.abc import Callable, Iterator
 from contextlib import closing
@@ -74,6 +75,8 @@ def parse(request: Request, caller: Caller, body: bytes, kind: Any) -> Any:
         raise InputError(f"the request is not as described: {_unquoted(str(error))}") from None
     except InputError:
         raise
+    except json.JSONDecodeError as error:
+        raise InputError(f"the request is not JSON, at line {error.lineno}, column {error.colno}") from None
     except (ValueError, RecursionError):
         raise InputError("the request is not one JSON value in UTF-8, or is beyond the limits") from None
 

@@ -133,6 +133,8 @@ def parse(raw: bytes) -> Export:
         return msgspec.convert(members, Export, strict=False)
     except msgspec.ValidationError as error:
         raise InputError(f"the body is not an OTLP request: {error}") from None
+    except json.JSONDecodeError as error:
+        raise InputError(f"the body is not JSON, at line {error.lineno}, column {error.colno}") from None
     except (ValueError, RecursionError):
         raise InputError("the body is not JSON in UTF-8") from None
 
