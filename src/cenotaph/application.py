@@ -9,10 +9,9 @@ from typing import TYPE_CHECKING, Any
 
 from cenotaph.errors import CenotaphError, InputError
 from cenotaph.home import Home
-from cenotaph.projections.base import Projection
-from cenotaph.projections.manager import checked
 
 if TYPE_CHECKING:
+    from cenotaph.projections.base import Projection
     from cenotaph.schema.registry import Registry
 
 
@@ -42,11 +41,13 @@ def load_registry(found: object, upcasters: Path | None) -> "Registry":
 class Application:
     """What is given takes the place of what the settings name."""
 
-    def __init__(self, home: Home, registry: "Registry | None", projections: Iterable[Projection] | None) -> None:
+    def __init__(self, home: Home, registry: "Registry | None", projections: Iterable["Projection"] | None) -> None:
         self._home, self._settings = home, home.settings
         if registry is not None:
             self.registry = registry
         if projections is not None:
+            from cenotaph.projections.manager import checked
+
             self.projections = list(checked(projections).values())
 
     def _resolve(self, reference: str) -> Any:
@@ -62,6 +63,6 @@ class Application:
         )
 
     @cached_property
-    def projections(self) -> list[Projection]:
+    def projections(self) -> list["Projection"]:
         found = self._resolve(self._settings.projections) if self._settings.projections else []
         return list(found) if isinstance(found, Iterable) else [found]

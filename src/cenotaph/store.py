@@ -18,8 +18,6 @@ from cenotaph.audit.certificate import Certificate
 from cenotaph.audit.demands import Demands
 from cenotaph.audit.verify import Progress, Report
 from cenotaph.errors import InputError, NotFoundError, RestoredError, VerificationError
-from cenotaph.governance.policy import PolicySet
-from cenotaph.governance.policy_files import load_policies
 from cenotaph.home import Home, Passphrase
 from cenotaph.keys.local import LocalKeys
 from cenotaph.keys.settings import VaultSettings
@@ -31,12 +29,7 @@ from cenotaph.log.log import Log
 from cenotaph.log.selection import Filters, Query, Topics, stream_number
 from cenotaph.log.subscription import Subscription
 from cenotaph.privacy import currency
-from cenotaph.privacy.desk import Desk
 from cenotaph.privacy.ledger import Ledger
-from cenotaph.privacy.recovery import Reconciliation
-from cenotaph.privacy.tombstones import Erasure
-from cenotaph.projections.base import Projection
-from cenotaph.projections.manager import Projections
 from cenotaph.proofs.notes import Checkpoint, VerifierKey
 from cenotaph.proofs.tlog_proof import TlogProof
 from cenotaph.status import Status, gather
@@ -46,6 +39,12 @@ from cenotaph.tenant import Tenant
 
 if TYPE_CHECKING:
     from cenotaph.governance.front import Governance
+    from cenotaph.governance.policy import PolicySet
+    from cenotaph.privacy.desk import Desk
+    from cenotaph.privacy.recovery import Reconciliation
+    from cenotaph.privacy.tombstones import Erasure
+    from cenotaph.projections.base import Projection
+    from cenotaph.projections.manager import Projections
     from cenotaph.schema.registry import Registry
 
 
@@ -54,7 +53,13 @@ class Options(TypedDict, total=False):
 
     tenant: str
     registry: "Registry | None"
-    projections: Iterable[Projection] | None
+    projections: Iterable["Projection"] | None
+
+
+def _load_policies(where: str | Path) -> "PolicySet":
+    from cenotaph.governance.policy_files import load_policies
+
+    return load_policies(where)
 
 
 class Store:
@@ -67,7 +72,7 @@ class Store:
         *,
         read_only: bool = False,
         registry: "Registry | None" = None,
-        projections: Iterable[Projection] | None = None,
+        projections: Iterable["Projection"] | None = None,
     ) -> None:
         """Use `create` or `open`."""
         self.tenant = names.tenant(tenant)
@@ -148,12 +153,12 @@ class Store:
 
     def add_tenant(self, policies: str | Path | None = None) -> None:
         """Make this store's tenant, if it does not exist. By default it starts with the store's policy set."""
-        self._chosen_policies = load_policies(policies) if policies else None
+        self._chosen_policies = _load_policies(policies) if policies else None
         # A tenant whose making was interrupted has no set yet.
-        self.wiring(create=True).gate.run(lambda _: None)
+        self.wiring(create=True).offices.gate.run(lambda _: None)
 
-    def _first_policies(self) -> PolicySet:
-        return self._chosen_policies or load_policies(self._home.policies())
+    def _first_policies(self) -> "PolicySet":
+        return self._chosen_policies or _load_policies(self._home.policies())
 
     def _wire(self, *, create: bool = False) -> Tenant:
         number = schema.tenants(self._database).get(self.tenant)
@@ -186,7 +191,7 @@ class Store:
                 self._serving = serving
                 atexit.register(self.close)
                 if new:
-                    serving.gate.run(lambda _: None)
+                    serving.offices.gate.run(lambda _: None)
                     serving.ledger.witness(serving.notary.checkpoint())
             return self._serving
 
@@ -290,16 +295,16 @@ class Store:
         return Cursors(self.wiring().log.records).all()
 
     @property
-    def projections(self) -> Projections:
-        return self.wiring().projections
+    def projections(self) -> "Projections":
+        return self.wiring().offices.projections
 
     @property
     def governance(self) -> "Governance":
-        return self.wiring().governance
+        return self.wiring().offices.governance
 
     @property
-    def privacy(self) -> Desk:
-        return self.wiring().desk
+    def privacy(self) -> "Desk":
+        return self.wiring().offices.desk
 
     # Forgetting
 
@@ -312,12 +317,12 @@ class Store:
         purposes: Sequence[str] = (),
         mentions: Sequence[str] = (),
         dry_run: bool = False,
-    ) -> Erasure:
+    ) -> "Erasure":
         """Erase a person, under all their identifiers, for good. If this is interrupted, call it again.
 
         `purposes` limits it to the data kept for those. `mentions` are texts to redact in other people's events.
         """
-        return self.wiring().eraser.forget(
+        return self.wiring().offices.eraser.forget(
             subject, reason, actor, purposes=purposes, mentions=mentions, dry_run=dry_run
         )
 
@@ -327,14 +332,14 @@ class Store:
         Raises:
             DeniedError: The policy set does not allow it. An `ApprovalPendingError`: not yet.
         """
-        self.wiring().eraser.readmit(subject, reason, actor)
+        self.wiring().offices.eraser.readmit(subject, reason, actor)
 
-    def erasures(self) -> list[Erasure]:
-        return self.wiring().tombstones.all()
+    def erasures(self) -> list["Erasure"]:
+        return self.wiring().offices.tombstones.all()
 
     def finish_erasures(self) -> list[int]:
         """Finish the erasures that were interrupted or that nothing holds up any longer, and return their positions."""
-        return self.wiring().eraser.finish()
+        return self.wiring().offices.eraser.finish()
 
     def certificate(self, erasure: int) -> Certificate:
         """The certificate of the completed erasure at this position."""
@@ -416,7 +421,7 @@ class Store:
         local = self._keys if isinstance(self._keys, LocalKeys) else None
         if passphrase is not None and local is None:
             raise InputError("a passphrase is for local keys")
-        self.wiring().rotate_key(actor)
+        self.wiring().offices.rotate_key(actor)
         if local:
             kept = self._home.passphrase() if passphrase is None and local.protected() else None
             local.rotate(passphrase or kept)
@@ -434,14 +439,13 @@ class Store:
 
     def reconcile(
         self, *, actor: str | None = None, accept_lost_keys: bool = False, progress: Progress | None = None
-    ) -> Reconciliation:
+    ) -> "Reconciliation":
         """After a restore: apply the ledger's erasures again, and put the restore on the record."""
         actor = None if actor is None else names.subject(actor, "actor")
         with self._lock:
             if self._serving:
                 self._serving.stop()
                 self._serving = None
-            tenant = self._wire(create=self._vanished())
-            with closing(tenant.projections):
-                tenant.projections.discard_abandoned()
-                return tenant.reconciler.run(actor, accept_lost_keys=accept_lost_keys, progress=progress)
+            with closing(self._wire(create=self._vanished()).offices) as offices:
+                offices.projections.discard_abandoned()
+                return offices.reconciler.run(actor, accept_lost_keys=accept_lost_keys, progress=progress)

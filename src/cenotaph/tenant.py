@@ -1,9 +1,9 @@
-"""One tenant's parts, wired together, and the upkeep that follows its writes."""
+"""One tenant's log, ready to be read and written, and the upkeep that follows its writes."""
 
+import concurrent.futures.thread  # noqa: F401 - it cannot be imported at exit, when the offices may yet be needed
 import logging
 import threading
 from collections.abc import Callable
-from datetime import timedelta
 from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
@@ -11,64 +11,37 @@ from cenotaph.application import Application
 from cenotaph.audit.notary import Notary
 from cenotaph.errors import AccessDeniedError, CenotaphError, RestoredError
 from cenotaph.governance.boundary import Boundary
-from cenotaph.governance.credentials import Tokens
-from cenotaph.governance.declarations import OWN
-from cenotaph.governance.gate import Gate
-from cenotaph.governance.intents import Case
-from cenotaph.governance.policy import PolicySet
-from cenotaph.governance.protocol import Protocol
 from cenotaph.home import Home
 from cenotaph.log import names
 from cenotaph.log.batch import Batch
 from cenotaph.log.feed import Feed
-from cenotaph.log.genesis import TENANT_PURPOSE
 from cenotaph.log.log import Log
 from cenotaph.log.writer import Writer
-from cenotaph.privacy import people
 from cenotaph.privacy.currency import require_current
-from cenotaph.privacy.desk import Desk
-from cenotaph.privacy.forgetting import Eraser
 from cenotaph.privacy.ledger import Ledger
-from cenotaph.privacy.recovery import Reconciler
-from cenotaph.privacy.removing import Remover
-from cenotaph.privacy.tombstones import Tombstones
-from cenotaph.projections.manager import Projections
-from cenotaph.proofs.control import KeyAdded, Rotation, Signer, Signers
-from cenotaph.proofs.keyid import Scope
+from cenotaph.proofs.control import Signer, Signers
 from cenotaph.storage import schema
 
 if TYPE_CHECKING:
-    from cenotaph.governance.front import Governance
+    from cenotaph.governance.policy import PolicySet
+    from cenotaph.offices import Offices
 
 logger = logging.getLogger("cenotaph")
 
 
 class Tenant:
-    def __init__(self, home: Home, log: Log, application: Application, first_policies: Callable[[], PolicySet]) -> None:
-        settings, days = home.settings, home.settings.backup_retention_days
-        self.log, self.writer = log, Writer(log, Boundary(lambda: self.gate))
-        self.gate = Gate(log, self.writer, settings.approval_webhook, first_policies)
+    def __init__(
+        self, home: Home, log: Log, application: Application, first_policies: Callable[[], "PolicySet"]
+    ) -> None:
+        settings = home.settings
+        self._home, self._application, self._first_policies = home, application, first_policies
+        self.log, self.writer = log, Writer(log, Boundary(lambda: self.offices.gate))
         self.ledger = Ledger(home.ledger, log.tenant)
         self.notary = Notary(
             log, settings.witnesses, settings.timestamp_url, guard=partial(require_current, log, self.ledger)
         )
-        self._application = application
-        self.projections = Projections(
-            log, lambda: self.feed, self.writer, lambda: application.projections, self._finish_erasures
-        )
-        remover = Remover(
-            log, self.writer, self.ledger, self.projections, None if days is None else timedelta(days=days)
-        )
-        self.tombstones = Tombstones(self.gate, remover, self.notary, self.ledger)
-        self.eraser = Eraser(self.tombstones)
-        # Made now, since it is what carries out the operations that an approver grants.
-        self.desk = Desk(self.tombstones, self.eraser, lambda: self.feed)
-        self._rotate = self.gate.offer(f"{OWN}rotate", self._add_tenant_key)
-        self.tokens = Tokens(
-            self.gate, home.ledger / log.tenant / "tokens", lambda: self.ledger.witness(self.notary.checkpoint())
-        )
-        self.reconciler = Reconciler(log, self.writer, remover, self.notary, self.ledger, self.tokens.reconcile)
-        self._interval = settings.checkpoint_seconds
+        self._offices: Offices | None = None
+        self._opening = threading.Lock()
         self._stopping = threading.Event()
         self._keeper = threading.Thread(target=self._keep, name="cenotaph-upkeep", daemon=True)
         self._checkpointed = 0
@@ -80,11 +53,26 @@ class Tenant:
     def feed(self) -> Feed:
         return Feed(self.log, self._application.registry)
 
-    @cached_property
-    def governance(self) -> "Governance":
-        from cenotaph.governance.front import Governance
+    @property
+    def offices(self) -> "Offices":
+        return self._offices or self._open_offices()
 
-        return Governance(self.gate, self.tokens)
+    def _open_offices(self) -> "Offices":
+        from cenotaph.offices import Offices
+
+        with self._opening:
+            self._offices = self._offices or Offices(
+                self._home,
+                self._application,
+                self.log,
+                self.writer,
+                self.ledger,
+                self.notary,
+                lambda: self.feed,
+                self._first_policies,
+                self._finish_erasures,
+            )
+            return self._offices
 
     def start(self) -> None:
         """Serve only a store that is current, and go on checking that it is."""
@@ -96,11 +84,11 @@ class Tenant:
         if self._keeper.is_alive():
             self._keeper.join()
             self._upkeep(closing=True)
-        self.gate.close()
-        self.projections.close()
+        if self._offices:
+            self._offices.close()
 
     def _keep(self) -> None:
-        while not self._stopping.wait(self._interval):
+        while not self._stopping.wait(self._home.settings.checkpoint_seconds):
             self._upkeep(closing=False)
 
     def _upkeep(self, *, closing: bool) -> None:
@@ -122,18 +110,9 @@ class Tenant:
     def _finish_erasures(self) -> None:
         try:
             if self.log.state().pending_removals():
-                self.tombstones.finish()
+                self.offices.tombstones.finish()
         except AccessDeniedError:
             logger.info("an erasure is open, and this process may not finish it")
-
-    def rotate_key(self, actor: str | None) -> None:
-        self._rotate(people.asking("rotate", actor))
-
-    def _add_tenant_key(self, protocol: Protocol, case: Case) -> None:
-        [key] = self.log.secrets.create(Scope.TENANT, 1)
-        protocol.journal.add(KeyAdded(key, 0, TENANT_PURPOSE))
-        # This one is signed, so every writer drops the key that it has cached.
-        protocol.journal.add(Rotation(key), actor=case.actor, cause=case.record)
 
     def rotate_signers(self, actor: str | None) -> None:
         keys, tenant = self.log.keys, self.log.tenant

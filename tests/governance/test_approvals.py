@@ -124,7 +124,7 @@ def test_a_restore_does_not_bring_a_used_approval_or_contract_back(site, governa
 
 def test_an_unsigned_record_cannot_lend_one_calls_approval_to_another(store, governance):
     allowed, wanted = ask(governance, "update"), mail(governance)
-    journal, _ = store.wiring().gate.journal()
+    journal, _ = store.wiring().offices.gate.journal()
     record, escalation = journal.get(wanted.position + 1, Decision)
     forged = msgspec.structs.replace(escalation, intent=allowed.position)
     store.wiring().writer.commit(lambda batch: batch.chain.control(forged, actor=record.shape.actor))

@@ -54,7 +54,7 @@ def test_released_holds_are_not_read_for_ever(store):
         governance.release_hold(governance.place_hold("c-17", **WHY), **WHY)
     kept.append(governance.place_hold("c-18", **WHY))
 
-    positions, read = context.hold_positions(store.wiring().gate.journal()[0], Topic.HOLD_ON.of())
+    positions, read = context.hold_positions(store.wiring().offices.gate.journal()[0], Topic.HOLD_ON.of())
     assert (positions, read < 40) == (kept, True)
     assert [each.name for each in governance.holds()] == ["ada", "c-18"]
     assert [each.position for each in governance.holds(kept[0], 1)] == kept[1:]

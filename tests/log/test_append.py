@@ -113,6 +113,15 @@ def test_a_retry_may_order_its_keys_differently_and_may_bring_more_events(store)
     assert (again.added, again.version) == (1, 2)
 
 
+def test_a_recorded_id_behind_a_new_one_is_not_added_again(store):
+    old, new, newer = (NewEvent("Said", n, subject="ada", id=uuid4()) for n in (1, 2, 3))
+    store.append("chat", [old])
+
+    assert store.append("chat", [new, old, newer]).added == 2
+    assert [event.data for event in store.read("chat")] == [1, 2, 3]
+    assert store.verify().events == 3
+
+
 def test_the_same_id_with_any_other_content_is_a_conflict(store):
     same = {"type": "Said", "data": {"n": 1}, "subject": "ada", "id": "once"}
     position = store.append("a", [NewEvent(**same)]).position

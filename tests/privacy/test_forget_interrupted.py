@@ -54,6 +54,19 @@ def said(subject):
     return [NewEvent("Said", "hello", subject=subject)]
 
 
+def test_a_writer_that_exits_without_closing_finishes_an_open_erasure(local_site, monkeypatch):
+    with monkeypatch.context() as patch, local_site.create() as store:
+        store.append("chat", said("marta"))
+        patch.setattr("cenotaph.privacy.removing.Remover.finish_all", lambda *_: [])
+        store.forget("marta", reason="asked")
+    assert local_site.open().verify().pending_erasures == 1
+
+    with local_site.spawn('Store.open(home).append("other", [NewEvent("Said", 1, subject=None)])') as writer:
+        assert writer.wait() == 0
+
+    assert local_site.open().verify().pending_erasures == 0
+
+
 def test_a_process_that_dies_after_any_step_leaves_her_unreadable_and_a_rerun_finishes(site, store):
     store.append_many({f"chat-{n}": said(subject) for n, subject in enumerate([*STEPS, "tomas"])})
 

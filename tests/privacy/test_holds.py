@@ -119,7 +119,7 @@ def test_no_removal_passes_a_hold_that_commits_just_before_it(site, store, later
     say(store, "marta", "Noah")
     store.privacy.retention.set([Rule(keep_days=1)], **WHY)
     later(2 * DAY)
-    counsel, gate = site.open(), store.wiring().gate
+    counsel, gate = site.open(), store.wiring().offices.gate
     run = gate.run
 
     def overtaken(*arguments):

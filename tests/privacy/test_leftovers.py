@@ -124,7 +124,7 @@ def test_the_plan_of_a_forget_counts_the_mentions_in_other_peoples_events(store)
 def test_erasures_come_a_page_at_a_time(store):
     positions = [store.privacy.redact(name, **WHY).position for name in ("Noah", "Liam", "and")]
     store.privacy.subjects.restrict("marta", **WHY)
-    tombstones = store.wiring().tombstones
+    tombstones = store.wiring().offices.tombstones
 
     assert [each.position for each in tombstones.latest(None, 2)] == positions[:0:-1]
     assert tombstones.latest(positions[1], 2) == [tombstones.get(positions[0])]

@@ -111,7 +111,7 @@ def lived(site):
     site.cli("requests", "complete", privacy.requests.open("access", EVE, actor="officer").number)
     site.cli("rotate-keys")
     span = traces.Piece("trace", "call", "unseen", None, b"[1]")
-    traces.record(store.wiring().tombstones, [span, span._replace(span="b", user="u")], None)
+    traces.record(store.wiring().offices.tombstones, [span, span._replace(span="b", user="u")], None)
     say(store, "ines", stream="hers")
     privacy.subjects.restrict("ines", **why)
     privacy.subjects.unrestrict("ines", **why)

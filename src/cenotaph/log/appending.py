@@ -46,10 +46,11 @@ _drafts_of, _form_of, _plaintexts_of, _chosen = map(attrgetter, ("drafts", "form
 class Appending:
     """Adds appends to a batch. Each step covers all of them at once, so that look-ups are shared."""
 
-    def __init__(self, batch: Batch) -> None:
-        self._batch, self._view = batch, batch.view
+    def __init__(self, batch: Batch, *, hopeful: bool = False) -> None:
+        """If `hopeful`, ids are taken to be new. One that is not fails the commit, which is then made again."""
+        self._batch, self._view, self._hopeful = batch, batch.view, hopeful
         self._moulds: dict[Form, Mould] = {}
-        self._recorded: dict[bytes, Record] = {}
+        self.recorded: dict[bytes, Record] = {}
         self._start = batch.chain.position
         self._twins = False
         """Whether these appends have one id twice."""
@@ -73,7 +74,7 @@ class Appending:
         ids = [self._ids(it.drafts) if given - _STORED else [*map(_ids_of, it.drafts)] for it in appends]
         chosen = [own for own, _, _ in compress(chain.from_iterable(ids), map(_chosen, drafts))]
         if chosen:
-            self._recorded = self._view.records.with_ids(chosen)
+            self.recorded = {} if self._hopeful else self._view.records.with_ids(chosen)
             self._twins = len(set(chosen)) < len(chosen)
         nonces = sealing.nonces(sum(map(len, map(_plaintexts_of, drafts))))
         return [*map(self._append, appends, streams, ids, repeat(nonces))]
@@ -158,7 +159,7 @@ class Appending:
         return keyed
 
     def _append(self, append: Append, stream: int, ids: list[Ids], nonces: Iterator[bytes]) -> Appended:
-        new, moulds, recorded, twins = self._batch.chain, self._moulds, self._recorded, self._twins
+        new, moulds, recorded, twins = self._batch.chain, self._moulds, self.recorded, self._twins
         start = version = self._batch.version(stream) if stream else 0
         repeated = set()
         record = None

@@ -51,7 +51,9 @@ class Writer:
         self._head: Head | None = None
         self._generation: int | None = None
         self._versions: dict[int, int] = {}
-        self._contended = False
+        self._contended = self._optimistic = False
+        self._repeated = False
+        """Whether the last append had an id that was recorded already, as the next may well have."""
         self._committing = threading.Lock()
         # Appends that wait for the commit in progress go together into the next.
         self._turn = threading.Condition(threading.Lock())
@@ -113,7 +115,11 @@ class Writer:
 
     def _add(self, appends: Sequence[Append], batch: Batch) -> list[Appended]:
         self._guard.check(batch, appends)
-        return Appending(batch).add(appends)
+        appending = Appending(batch, hopeful=self._optimistic and not self._repeated)
+        try:
+            return appending.add(appends)
+        finally:
+            self._repeated = bool(appending.recorded)
 
     def rehearse(self, appends: Sequence[Append]) -> None:
         """Raise what appending would, and commit nothing."""
@@ -155,12 +161,15 @@ class Writer:
     def _try_unlocked(self, attempt: Callable[[Head], Writes]) -> bool:
         if self._head is None or self._contended:
             return False
+        self._optimistic = True
         try:
             writes = attempt(self._head)
         except UnavailableError:
             raise
         except CenotaphError:
             return False  # A refusal counts only if it is made on the latest state.
+        finally:
+            self._optimistic = False
         return self._records.write_onto(self._head, writes)
 
     def _holds(self, head: Head) -> bool:

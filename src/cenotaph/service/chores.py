@@ -31,7 +31,7 @@ def _finish_erasures(store: Store) -> None:
     """And whatever else was approved, and interrupted before it was carried out."""
     governance = store.governance
     store.finish_erasures()
-    for case, status in store.wiring().gate.unfinished():
+    for case, status in store.wiring().offices.gate.unfinished():
         if status == "approved":
             # It no longer fits the log, as when a person's identifiers changed. The others must not wait for it.
             with suppress(ConflictError):
@@ -51,7 +51,7 @@ def _apply_retention(store: Store) -> None:
 
 
 def _expire(store: Store) -> None:
-    store.wiring().gate.expire()
+    store.wiring().offices.gate.expire()
     Spent(store.wiring().log.records).sweep()
 
 
@@ -68,7 +68,7 @@ class Chores:
             ],
             "retention": [Job("retention", replica.settings.retention_seconds, _apply_retention)],
             "deliveries": [
-                Job("webhook", often, lambda store: store.wiring().gate.remind()),
+                Job("webhook", often, lambda store: store.wiring().offices.gate.remind()),
                 Job("notices", 5 * often, _send_notices),
             ],
         }

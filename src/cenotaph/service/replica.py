@@ -169,7 +169,7 @@ class Replica:
             wiring = store.wiring()
             wiring.shared_upkeep = True
             undo.pop_all()
-        return Served(store, limits, Allowance(limits), wiring.log, wiring.tokens, Spent(wiring.log.records))
+        return Served(store, limits, Allowance(limits), wiring.log, wiring.offices.tokens, Spent(wiring.log.records))
 
     def close(self) -> None:
         with self._resources as stack:

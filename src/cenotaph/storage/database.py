@@ -43,6 +43,9 @@ def _compiled(dialect: Dialect, statement: Statement) -> tuple[str, Callable[[di
 class Connection(ABC):
     """One driver connection, in autocommit mode unless `begin` was called."""
 
+    taken: ClassVar[type[Exception]]
+    """What the driver raises for a key that another row has."""
+
     def __init__(self, database: "Database") -> None:
         self._compiled = partial(_compiled, database.dialect)
 
@@ -67,14 +70,19 @@ class Connection(ABC):
         cursor.close()
 
     def append(self, previous: bytes, first: tuple[Any, ...], rest: Inserts) -> bool:
-        """Commit a record and further rows, if `previous` is the head's hash. False may also mean "busy"."""
-        if self.fit(rest):
-            return self.append_at_once(previous, first, rest)
-        self.begin(first[0])
-        added = self.append_at_once(previous, first, ())
-        for table, rows in rest if added else ():
-            self.insert(table, rows)
-        self.execute("COMMIT")
+        """Commit a record and further rows, if `previous` is the head's hash, and the lock and the ids are free."""
+        at_once = self.fit(rest)
+        try:
+            if at_once:
+                return self.append_at_once(previous, first, rest)
+            self.begin(first[0])
+            added = self.append_at_once(previous, first, ())
+            for table, rows in rest if added else ():
+                self.insert(table, rows)
+        except self.taken:
+            added = False
+        if not at_once:
+            self.execute("COMMIT" if added else "ROLLBACK")
         return added
 
     @abstractmethod

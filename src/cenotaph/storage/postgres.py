@@ -95,6 +95,8 @@ def _append(tables: tuple[Table, ...]) -> str:
 
 
 class _Connection(Connection):
+    taken = errors.UniqueViolation
+
     def __init__(self, database: Database, driver: psycopg.Connection[Any]) -> None:
         super().__init__(database)
         self._driver = driver

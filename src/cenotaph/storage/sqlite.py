@@ -53,6 +53,8 @@ def _insert(table: Table, count: int) -> str:
 
 
 class _Connection(Connection):
+    taken = sqlite3.IntegrityError
+
     def __init__(self, database: Database, driver: sqlite3.Connection) -> None:
         super().__init__(database)
         self._driver = driver

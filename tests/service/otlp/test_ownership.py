@@ -36,7 +36,7 @@ def line(text, parent="", user=None, trace="t1"):
 
 
 def send(store, *pieces, actor="collector"):
-    return traces.record(store.wiring().tombstones, pieces, actor)
+    return traces.record(store.wiring().offices.tombstones, pieces, actor)
 
 
 def readable(store):

@@ -133,7 +133,7 @@ def redeem_own(caller: Caller, intent: str) -> Started:
 
 @serves(api.FINISH)
 def finish(caller: Caller, asked: api.Outcome, intent: str) -> None:
-    gate = caller.store.wiring().gate
+    gate = caller.store.wiring().offices.gate
     error = None if asked.error is None else names.code(asked.error, "error")
     case, _ = gate.find(intent)
     if case.journal.name(case.actor) != caller.actor:

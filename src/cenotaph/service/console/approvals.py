@@ -18,7 +18,7 @@ router = routes("/{tenant}/approvals")
 def show_intent(page: Page, proposal: Proposal, *, deciding: bool, search: bool = False) -> Response:
     store, last = page.caller.store, proposal.story[-1].position
     # An operation's tombstone is the record before its outcome.
-    latest = store.wiring().tombstones.latest(last, 1) if proposal.status == "succeeded" else []
+    latest = store.wiring().offices.tombstones.latest(last, 1) if proposal.status == "succeeded" else []
     erasure = next((each for each in latest if each.intent == proposal.id), None)
     asked = text.exact([proposal.actor, proposal.subjects, proposal.resources]) + text.data(proposal.arguments)
     effects = store.privacy.effects(proposal, search=search)

@@ -20,9 +20,11 @@ router = routes("/{tenant}/erasures")
 def listing(page: Officer, show: Literal["done", "waiting"] = "done", start: Start = 0) -> Response:
     store = page.caller.store
     if show == "done":
-        latest = store.wiring().tombstones.latest(start or None, PAGE_SIZE + 1)
+        latest = store.wiring().offices.tombstones.latest(start or None, PAGE_SIZE + 1)
         return page.show("erasures", show=show, found=paged(latest, start, lambda each: each.position or 0))
-    cases = (case for case, _ in store.wiring().gate.unfinished(start) if case.body.action in DESK and case.readable)
+    cases = (
+        case for case, _ in store.wiring().offices.gate.unfinished(start) if case.body.action in DESK and case.readable
+    )
     waiting = (store.governance.explain(case.position) for case in islice(cases, PAGE_SIZE + 1))
     found = paged(waiting, start, lambda each: each.position)
     page.read("intents", [each.position for each in found.items])
@@ -55,7 +57,7 @@ def withdraw(page: Officer, intent: UUID) -> Response:
 @router.get("/{number}")
 def one(page: Officer, number: Number) -> Response:
     store = page.caller.store
-    erasure = store.wiring().tombstones.get(number)
+    erasure = store.wiring().offices.tombstones.get(number)
     statement = None if erasure.status == "pending" else store.certificate(number).statement
     return page.show("erasure", it=erasure, statement=statement)
 

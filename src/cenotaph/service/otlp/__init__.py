@@ -66,7 +66,7 @@ def _take(signal: Signal, caller: Caller, kind: str, raw: bytes, compressed: boo
     request = _decode(signal, caller, kind, raw, compressed=compressed)
     delivery = signals.unpack(signal, request, _GROWTH * caller.limits.body_bytes)
     rejected = delivery.rejected
-    if refused := traces.record(caller.store.wiring().tombstones, delivery.pieces, caller.actor):
+    if refused := traces.record(caller.store.wiring().offices.tombstones, delivery.pieces, caller.actor):
         rejected[_FORGOTTEN] = refused
     causes = "; ".join(f"{count:,} rejected: {cause}" for cause, count in rejected.most_common(_CAUSES_SHOWN))
     partial = {f"rejected_{signal.nesting[-1]}": rejected.total(), "error_message": causes}
