@@ -4,7 +4,7 @@ import asyncio
 import threading
 from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from typing import NamedTuple
 
 from anyio import CapacityLimiter
@@ -58,7 +58,7 @@ class _Shared(Home):
         super().__init__(home.path, home.settings, home.passphrase)
         self.pool, self.keys = resources.enter_context(home.connected())
         self.pool.idle_connections = _IDLE_CONNECTIONS
-        self.turns = resources.enter_context(closing(Turns()))
+        self.turns = Turns()
         self._asking: asyncio.Task[bool] | None = None
 
     @contextmanager

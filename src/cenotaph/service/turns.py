@@ -2,9 +2,11 @@
 
 import asyncio
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple, TypeVar
 from weakref import WeakValueDictionary
+
+from anyio import CapacityLimiter
+from anyio.to_thread import run_sync
 
 T = TypeVar("T")
 
@@ -27,19 +29,10 @@ class Turns:
     """One store's. A thread uses one connection at a time, so this bounds those too. Only the event loop uses it."""
 
     def __init__(self) -> None:
-        self._threads = {lane: ThreadPoolExecutor(lane.store, lane.name) for lane in (AUTHENTICATION, ORDINARY, SLOW)}
+        self._threads = {lane: CapacityLimiter(lane.store) for lane in (AUTHENTICATION, ORDINARY, SLOW)}
         # A tenant's name comes from a token that is not checked yet, so an entry lasts only while it is in use.
         self._shares: WeakValueDictionary[tuple[object, ...], asyncio.Semaphore] = WeakValueDictionary()
 
     async def run(self, tenant: str, lane: Lane, work: Callable[[], T], operation: object = None) -> T:
-        if (share := self._shares.get(key := (tenant, lane, operation))) is None:
-            share = self._shares[key] = asyncio.Semaphore(lane.tenant)
-        await share.acquire()
-        running = asyncio.get_running_loop().run_in_executor(self._threads[lane], work)
-        # A caller who hangs up does not stop the thread, so the turn lasts until the work ends.
-        running.add_done_callback(lambda _: share.release())
-        return await asyncio.shield(running)
-
-    def close(self) -> None:
-        for threads in self._threads.values():
-            threads.shutdown(wait=False, cancel_futures=True)
+        async with self._shares.setdefault((tenant, lane, operation), asyncio.Semaphore(lane.tenant)):
+            return await run_sync(work, limiter=self._threads[lane])

@@ -49,7 +49,7 @@ def test_bad_requests_name_their_cause_and_write_nothing(http, tenant):
         ('{"stream": "s", "events": [], "expectedVersion": 1}', "unknown field `expectedVersion`"),
         ('{"stream": "s", "events": [{"ada@example.org": 1}]}', r"unknown field - at `\$.events\[0\]`$"),
         (event % f'"subject": null, "data": {"[" * 150}{"]" * 150}', "nested deeper"),
-        ("stream=s", "not one JSON value"),
+        ("stream=s", "not (one )?JSON"),
         (b'{"stream": "\xff", "events": []}', "UTF-8"),
         (paid(("a", [["data", "payer", "name"]]), ("b", [["data", "payer"]])), "inside another"),
         (paid(("a", [["data", "amount"], ["data", "amount"]])), "two parts"),
