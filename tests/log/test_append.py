@@ -114,7 +114,7 @@ def test_a_retry_may_order_its_keys_differently_and_may_bring_more_events(store)
 
 
 def test_a_recorded_id_behind_a_new_one_is_not_added_again(store):
-    old, new, newer = (NewEvent("Said", n, subject="ada", id=uuid4()) for n in (1, 2, 3))
+    old, new, newer = (NewEvent("Said", n, subject="ada", id=uuid.uuid4()) for n in (1, 2, 3))
     store.append("chat", [old])
 
     assert store.append("chat", [new, old, newer]).added == 2
