@@ -12,15 +12,15 @@ pytestmark = pytest.mark.sampled
 
 @pytest.fixture
 def cost(monkeypatch):
-    run, results = Connection.run, []
+    run, results = Connection.run_with, []
 
-    def counting(self, statement, **values):
-        results.append(rows := run(self, statement, **values))
+    def counting(self, statement, values):
+        results.append(rows := run(self, statement, values))
         return rows
 
     def measure(work):
         with monkeypatch.context() as patch:
-            patch.setattr(Connection, "run", counting)
+            patch.setattr(Connection, "run_with", counting)
             results.clear()
             work()
         return len(results), sum(map(len, results))
@@ -35,7 +35,7 @@ def test_a_proposal_or_a_batch_takes_a_handful_of_statements(store, governance, 
 
     assert cost(lambda: ask(governance, "update", "web", subject="marta"))[0] <= 3
     assert cost(lambda: governance.propose_all(intent("update", f"r{n}", subject="marta") for n in range(100)))[0] <= 3
-    assert cost(governance.replay)[0] < 20
+    assert 0 < cost(governance.replay)[0] < 20
 
 
 def test_a_new_process_reads_no_more_as_history_grows(local_site, cost):
