@@ -265,8 +265,9 @@ def test_a_message_of_the_users_own_model_is_withheld_once_it_is_erased(log):
     assert (built.openai(), len(built.withheld)) == ([{"role": "user", "content": "[erased]"}], 1)
 
 
+@pytest.mark.parametrize("own_gate", [False, True])
 @pytest.mark.parametrize("text", ["Ghent", "Bruges"])
-def test_an_intent_does_not_bring_back_what_was_redacted_just_before_it(log, text):
+def test_an_intent_does_not_bring_back_what_was_redacted_just_before_it(log, text, own_gate):
     log.append("other", [NewEvent("Said", "Bruges", subject="ben")])
     redactions = [lambda: log.privacy.redact(text, **WHY)]
 
@@ -276,7 +277,19 @@ def test_an_intent_does_not_bring_back_what_was_redacted_just_before_it(log, tex
         return []
 
     send, _ = mailer(gate=True, resources=resources)
+    if own_gate:
+        send = log.governance.gate("send", actor="bot", subject="ada", resources=resources)(send.function)
     with pytest.raises(ChangedError if text == "Ghent" else ApprovalPendingError):
         go(log, "run", lambda run: run.call(send, to="Ghent"), subject="ada", actor="bot")
 
     assert [each.arguments for each in log.governance.approvals()] == ([] if text == "Ghent" else [{"to": "Ghent"}])
+
+
+def test_a_tools_gate_may_be_that_of_another_log_with_erasures_of_its_own(log, local_site):
+    other = local_site.create()
+    other.append("s", [NewEvent("Said", "Hello", subject="ben")])
+    other.forget("ben", **WHY)
+    send = other.governance.gate("send", actor="bot", subject="ada")(mailer()[0].function)
+
+    with pytest.raises(ApprovalPendingError):
+        go(log, "run", lambda run: run.call(send, to="Ghent"), subject="ada")

@@ -1,9 +1,10 @@
 """One tool call, from wherever it had got to. An effect starts only after the log says that it may have."""
 
+from collections.abc import Callable
 from contextlib import AsyncExitStack
 from contextvars import ContextVar
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 from uuid import UUID
 
 from cenotaph.agents import vocabulary as v
@@ -14,12 +15,14 @@ from cenotaph.agents.errors import ChangedError, InDoubtError, RunTakenError, Un
 from cenotaph.agents.family import Attempt, Family
 from cenotaph.agents.journal import Scope, alike, plain
 from cenotaph.agents.tools import Tool
-from cenotaph.errors import ApprovalPendingError, ConflictError, DeniedError, InputError
-from cenotaph.governance.decorator import held_back
+from cenotaph.errors import ApprovalPendingError, ConflictError, DeniedError, InputError, StaleSourceError
+from cenotaph.governance.decorator import deriving, held_back
 from cenotaph.governance.intents import Intent
 
 if TYPE_CHECKING:
     from cenotaph.governance.evidence import Proposal
+
+T = TypeVar("T")
 
 current: ContextVar[Scope | None] = ContextVar("cenotaph_scope", default=None)
 
@@ -184,6 +187,7 @@ class Calling:
         if isinstance(task, Outcome):
             return task
         reset = current.set(Scope(self._journal, str(self._ref), self._scope.cause))
+        derived = deriving.set(self._derive)
         try:
             async with AsyncExitStack() as stack:
                 if task:
@@ -205,11 +209,20 @@ class Calling:
             status, result = "failed", described(error)
         finally:
             current.reset(reset)
+            deriving.reset(derived)
         try:
             return await driver.log(self._end, status, result)
         except InputError:
             # The effect has happened, so a result that is not JSON must not leave it in doubt.
             return await driver.log(self._end, status, _repr(result))
+
+    def _derive(self, begin: Callable[[int | None], T]) -> T:
+        """For a gate inside the tool, which proposes what the tool makes of the run's data."""
+        try:
+            return self._driver.alone(self._journal.derive, begin)
+        except StaleSourceError:
+            # The run's log has no new tombstone, so the gate is another log's, whose positions say nothing here.
+            return begin(None)
 
     def _end(self, status: Any, result: Any, **echo: Any) -> Outcome:
         returned = v.ToolReturned(ref=self._ref, status=status, result=plain(result), intent=self._intent, **echo)

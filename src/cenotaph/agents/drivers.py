@@ -34,10 +34,13 @@ class Blocking:
         if inspect.iscoroutinefunction(function):
             raise InputError(_NOT_SYNC)
 
-    async def log(self, work: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
+    def alone(self, work: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
         """Work on the journal, which is done one piece at a time."""
         with self._lock:
             return work(*args, **kwargs)
+
+    async def log(self, work: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
+        return self.alone(work, *args, **kwargs)
 
     async def call(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         """The user's own function."""
@@ -74,7 +77,7 @@ class Awaiting(Blocking):
     async def log(self, work: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
         # The thread of a cancelled task runs on, so the other lock is needed too.
         async with self._queue:
-            return await asyncio.to_thread(lambda: complete(Blocking.log(self, work, *args, **kwargs)))
+            return await asyncio.to_thread(self.alone, work, *args, **kwargs)
 
     async def call(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         if inspect.iscoroutinefunction(function):

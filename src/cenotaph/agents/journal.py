@@ -232,7 +232,7 @@ class Journal:
         self._append([], None)
 
     def _event(self, scope: Scope, model: v.RunEvent, people: set[str], claim: UUID | None = None) -> NewEvent:
-        # The log has to look up an id that it did not choose, so only a claim and a run's first event have one.
+        # Only a claim and a run's first event need an id before they are appended.
         own = claim or (None if self.correlation else new_ref())
         self.correlation = self.correlation or own
         return NewEvent.of(
