@@ -115,17 +115,8 @@ class Records:
     ) -> tuple[Rows, bool]:
         """Return rows in order, and whether more may follow. With a `stream`, the bounds are versions."""
         listed = _listed(positions) if positions else {}
-        shape = (
-            tuple(filters),
-            "position" if listed else None,
-            len(listed),
-            backwards,
-            users_only,
-            whole,
-            payloads,
-        )
         rows = self.database.read(
-            (statements.page, *shape),
+            (statements.page, tuple(filters), len(listed), backwards, users_only, whole, payloads),
             tenant=self.tenant,
             after=after,
             before=before,
@@ -189,7 +180,7 @@ class Records:
 
         Signed records are left out, as None: one can be long, and have many marks point to it.
         """
-        return _pointed(self._listing((statements.pointing, tables.marks, "topic"), topics))
+        return _pointed(self._listing((statements.marked,), topics))
 
     def directory(self, hashes: Iterable[bytes]) -> Rows:
         """Each entry's tag, position, salt and record; and each forgotten-marker, with None for the rest."""

@@ -3,12 +3,15 @@
 from typing import Any
 
 from sqlalchemy import (
-    BigInteger,
     ClauseElement,
     Column,
     ColumnElement,
+    FunctionElement,
+    Join,
     Select,
+    Subquery,
     Table,
+    and_,
     bindparam,
     case,
     column,
@@ -17,8 +20,9 @@ from sqlalchemy import (
     null,
     select,
     text,
-    union_all,
 )
+from sqlalchemy.ext.compiler import compiles
+from sqlalchemy.sql.compiler import SQLCompiler
 
 from cenotaph.proofs.record import PLAIN_CONTROL, SIGNED_CONTROL
 from cenotaph.storage.tables import checkpoints, events, forgotten, marks, names, snapshots
@@ -28,10 +32,9 @@ INLINE_BYTES = 32_768
 
 _COLUMNS = list(events.columns)[1:]
 _ONE: ColumnElement[int] = literal_column("1")
+_ZERO: ColumnElement[int] = literal_column("0")
 _USERS = text(f"stream NOT IN ({PLAIN_CONTROL}, {SIGNED_CONTROL})")
 _OTHER = events.alias("other")
-# A condition on the bare column would let a planner turn an outer join into an inner one.
-_FOUND = func.coalesce(events.c.position, text("0"))
 
 
 def _mine(table: Table) -> ColumnElement[bool]:
@@ -42,27 +45,45 @@ def _matching(table: Table, filters: tuple[str, ...]) -> list[ColumnElement[bool
     return [table.c[name] == bindparam(name) for name in ("tenant", *filters)]
 
 
-def _among(table: Table, name: str, count: int) -> ColumnElement[bool]:
-    return table.c[name].in_([bindparam(f"v{n}", type_=table.c[name].type) for n in range(count)])
+def _wanted(like: Column[Any], count: int) -> Subquery:
+    """The listed values as a table, to be joined to another.
 
-
-def _at(query: Select[Any], count: int) -> Select[Any]:
-    """Narrow a query on `events` to listed positions, with one index look-up for each.
-
-    Given `IN`, a planner without statistics walks the tenant's whole log. An outer join leaves it no choice.
+    Given `IN`, SQLite builds an index of them, and a planner without statistics may walk the tenant's whole log.
+    An outer join makes one look-up for each.
     """
-    listed = ", ".join(f"(CAST(:v{n} AS BIGINT))" for n in range(count))
-    wanted = text(f"VALUES {listed}").columns(column("column1", BigInteger)).subquery("wanted")
-    assert query.whereclause is not None
-    joined = wanted.outerjoin(events, query.whereclause & (events.c.position == wanted.c.column1))
-    return select(*query.selected_columns).select_from(joined).where(text("0") < _FOUND)
+    listed = ", ".join(f"(:v{n})" for n in range(count))
+    return text(f"VALUES {listed}").columns(column("column1", like.type)).subquery("wanted")
+
+
+def _has(key: Column[Any], wanted: Subquery) -> ColumnElement[bool]:
+    # The sum keeps a planner off the index that leads with the tenant, unless that is the one.
+    table = key.table
+    tenant = table.c.tenant if table.primary_key.columns.keys() == ["tenant", key.name] else table.c.tenant + _ZERO
+    return (tenant == bindparam("tenant")) & (key == wanted.c.column1)
+
+
+def _found(*tables: Table) -> ColumnElement[int]:
+    # A condition on the bare column would let a planner turn an outer join into an inner one.
+    return func.coalesce(*(it.c.position if it is events else it.c.tenant for it in tables), _ZERO)
+
+
+class _Indexed(FunctionElement[Any]):
+    """A column equals a value, and its index is to be used."""
+
+
+@compiles(_Indexed)
+def _indexed(element: _Indexed, compiler: SQLCompiler, **options: Any) -> str:
+    each, value = element.clauses
+    # With plain equality, PostgreSQL without statistics finds the primary key just as good. With a list,
+    # the column takes part in the order, which only its own index can give.
+    return compiler.process(
+        each.in_([value] * 2) if compiler.dialect.name == "postgresql" else each == value, **options
+    )
 
 
 def _range(query: Select[Any], order: ColumnElement[int], backwards: bool, **indexed: Column[Any]) -> Select[Any]:
     """`indexed` pairs a parameter with the column that must equal it, and whose index is to be used."""
-    # With plain equality, a planner without statistics finds the primary key just as good. With a list,
-    # the column takes part in the order, which only its own index can give.
-    query = query.where(*(each.in_([bindparam(name, type_=each.type)] * 2) for name, each in indexed.items()))
+    query = query.where(*(_Indexed(each, bindparam(name, type_=each.type)) for name, each in indexed.items()))
     query = query.where(order > bindparam("after"), order < bindparam("before"))
     keys = (each.desc() if backwards else each for each in (*indexed.values(), order))
     return query.order_by(*keys).limit(bindparam("limit"))
@@ -95,27 +116,33 @@ def generation() -> Select[Any]:
 
 def page(
     filters: tuple[str, ...],
-    listed: str | None,
     count: int,
     backwards: bool,
     users_only: bool,
     whole: bool,
     payloads: bool,
 ) -> ClauseElement:
-    """Records in order. Unless `whole`, the generation that the page was read at replaces hash and key."""
+    """Records in order, at `count` listed positions or at any.
+
+    Unless `whole`, the generation that the page was read at replaces hash and key.
+    """
     parts = case((func.length(events.c.parts) > text(str(INLINE_BYTES)), null()), else_=events.c.parts)
     query = select(
         *_COLUMNS[:9],
-        parts if payloads else text("0"),
+        parts if payloads else _ZERO,
         *(_COLUMNS[10:] if whole else [generation().scalar_subquery()]),
     )
-    query = query.where(_mine(events))
-    if users_only:
-        query = query.where(_USERS)
-    if not listed and "stream" not in filters:
-        return _range(query, events.c.position, backwards, **{name: events.c[name] for name in filters})
-    query = query.where(*(events.c[name] == bindparam(name) for name in filters))
-    return _range(_at(query, count), _FOUND, backwards) if listed else _range(query, events.c.version, backwards)
+    users = [_USERS] if users_only else []
+    if count:
+        wanted = _wanted(events.c.position, count)
+        joined = wanted.outerjoin(
+            events, and_(*_matching(events, filters), events.c.position == wanted.c.column1, *users)
+        )
+        return _range(query.select_from(joined).where(_found(events) > _ZERO), _found(events), backwards)
+    if "stream" in filters:
+        return _range(query.where(*_matching(events, filters), *users), events.c.version, backwards)
+    query = query.where(_mine(events), *users)
+    return _range(query, events.c.position, backwards, **{name: events.c[name] for name in filters})
 
 
 def positions(name: str, backwards: bool) -> ClauseElement:
@@ -123,29 +150,30 @@ def positions(name: str, backwards: bool) -> ClauseElement:
     return _range(select(table.c.position).where(_mine(table)), table.c.position, backwards, value=table.c[name])
 
 
-def _looked_up(query: Select[Any], table: Table, name: str, count: int) -> Select[Any]:
-    if (table, name) == (events, "position"):
-        return _at(query.where(_mine(events)), count)
-    # The sum keeps a planner off the index that leads with the tenant.
-    return query.where(table.c.tenant + text("0") == bindparam("tenant"), _among(table, name, count))
+def among(table: Table, name: str, columns: tuple[str, ...], count: int) -> ClauseElement:
+    wanted = _wanted(table.c[name], count)
+    joined = wanted.outerjoin(table, _has(table.c[name], wanted))
+    return select(*(table.c[each] for each in columns)).select_from(joined).where(_found(table) > _ZERO)
 
 
-def among(table: Table, name: str, wanted: tuple[str, ...], count: int) -> ClauseElement:
-    return _looked_up(select(*(table.c[each] for each in wanted)), table, name, count)
-
-
-def pointing(table: Table, name: str, count: int) -> Select[Any]:
-    own = [each for each in table.columns if each.name != "tenant"]
-    unsigned = events.c.stream + text("0") == text(str(PLAIN_CONTROL))
+def _pointing(table: Table, name: str, wanted: Subquery) -> Join:
+    """Rows of a side table, with the unsigned records that they point to."""
+    unsigned = events.c.stream + _ZERO == text(str(PLAIN_CONTROL))
     target = (events.c.tenant == table.c.tenant) & (events.c.position == table.c.position) & unsigned
-    return _looked_up(select(*own, *_COLUMNS).select_from(table.outerjoin(events, target)), table, name, count)
+    return wanted.outerjoin(table, _has(table.c[name], wanted)).outerjoin(events, target)
+
+
+def marked(count: int) -> ClauseElement:
+    joined = _pointing(marks, "topic", _wanted(marks.c.topic, count))
+    return select(marks.c.topic, marks.c.position, *_COLUMNS).select_from(joined).where(_found(marks) > _ZERO)
 
 
 def directory(count: int) -> ClauseElement:
-    """Entries by their tags and, with NULL for all else, forgotten-markers: one round trip for a new person."""
-    entries = pointing(names, "tag", count)
-    blanks = [null() for _ in entries.selected_columns][1:]
-    return union_all(entries, _looked_up(select(forgotten.c.marker, *blanks), forgotten, "marker", count))
+    """Entries by their tags, and forgotten-markers: one round trip for a new person."""
+    wanted = _wanted(names.c.tag, count)
+    joined = _pointing(names, "tag", wanted).outerjoin(forgotten, _has(forgotten.c.marker, wanted))
+    query = select(wanted.c.column1, names.c.position, names.c.salt, *_COLUMNS)
+    return query.select_from(joined).where(_found(names, forgotten) > _ZERO)
 
 
 def between(table: Table, name: str, wanted: tuple[str, ...]) -> ClauseElement:
@@ -184,7 +212,7 @@ def type_versions() -> ClauseElement:
 
 
 def totals() -> ClauseElement:
-    size = select(func.coalesce(func.max(events.c.position), text("0"))).where(_mine(events))
+    size = select(func.coalesce(func.max(events.c.position), _ZERO)).where(_mine(events))
     controls = select(func.count()).where(_mine(events), text(f"stream IN ({PLAIN_CONTROL}, {SIGNED_CONTROL})"))
     # Ids and resources are named too. A stream's name is at the position that its events give as their stream.
     used = _latest(_OTHER.c.version, events.c.position).scalar_subquery()
@@ -199,7 +227,8 @@ def purge() -> ClauseElement:
 
 def empty(count: int) -> ClauseElement:
     # Given the bare column, a planner without statistics walks the tenant's whole log.
-    query = events.update().where(events.c.tenant + text("0") == bindparam("of"), _among(events, "id", count))
+    listed = events.c.id.in_([bindparam(f"v{n}", type_=events.c.id.type) for n in range(count)])
+    query = events.update().where(events.c.tenant + _ZERO == bindparam("of"), listed)
     return query.where(func.length(events.c.parts) > bindparam("size")).values(parts=bindparam("kept"))
 
 
