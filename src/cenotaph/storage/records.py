@@ -182,6 +182,10 @@ class Records:
         """
         return _pointed(self._listing((statements.marked,), topics))
 
+    def last_marks(self, topics: Iterable[bytes], before: int) -> dict[bytes, int]:
+        """The last position before this one, for those of the topics that have any."""
+        return {topic: at for topic, at in self._listing((statements.last_marks,), topics, before=before) if at}
+
     def directory(self, hashes: Iterable[bytes]) -> Rows:
         """Each entry's tag, position, salt and record; and each forgotten-marker, with None for the rest."""
         return _pointed(self._listing((statements.directory,), hashes))
@@ -205,12 +209,12 @@ class Records:
     def among(self, table: Table, name: str, values: Iterable[Any], *wanted: str) -> Rows:
         return self._listing((statements.among, table, name, wanted), values)
 
-    def _listing(self, statement: Statement, values: Iterable[Any]) -> Rows:
+    def _listing(self, statement: Statement, values: Iterable[Any], **others: Any) -> Rows:
         rows: Rows = []
         distinct = [*dict.fromkeys(values)]
         for at in range(0, len(distinct), PAGE):
             listed = _listed(distinct[at : at + PAGE])
-            rows += self.database.read((*statement, len(listed)), tenant=self.tenant, **listed)
+            rows += self.database.read((*statement, len(listed)), tenant=self.tenant, **listed, **others)
         return rows
 
     def between(self, table: Table, name: str, after: int, last: int, *wanted: str, limit: int = END) -> Rows:

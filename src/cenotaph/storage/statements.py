@@ -168,6 +168,14 @@ def marked(count: int) -> ClauseElement:
     return select(marks.c.topic, marks.c.position, *_COLUMNS).select_from(joined).where(_found(marks) > _ZERO)
 
 
+def last_marks(count: int) -> ClauseElement:
+    """For each listed topic, its last position before one, or NULL."""
+    topic = _wanted(marks.c.topic, count).c.column1
+    last = select(marks.c.position).where(_mine(marks), _Indexed(marks.c.topic, topic))
+    last = last.where(marks.c.position < bindparam("before")).order_by(marks.c.topic.desc(), marks.c.position.desc())
+    return select(topic, last.limit(_ONE).scalar_subquery())
+
+
 def directory(count: int) -> ClauseElement:
     """Entries by their tags, and forgotten-markers: one round trip for a new person."""
     wanted = _wanted(names.c.tag, count)
