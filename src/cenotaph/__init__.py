@@ -47,8 +47,8 @@ if TYPE_CHECKING:
     from cenotaph.log.events import Appended, Erased, Event, Lost, NewEvent, Restricted, StreamInfo, Unreadable
     from cenotaph.log.feed import Tombstone
     from cenotaph.log.subscription import Subscription
+    from cenotaph.privacy.erasure import Erasure
     from cenotaph.privacy.recovery import Reconciliation
-    from cenotaph.privacy.tombstones import Erasure
     from cenotaph.projections.base import Fold, ReadModel
     from cenotaph.proofs.control import Rule
     from cenotaph.proofs.notes import Checkpoint, VerifierKey
@@ -148,7 +148,7 @@ _LAZY = {
     "log.feed": "Tombstone",
     "log.subscription": "Subscription",
     "privacy.recovery": "Reconciliation",
-    "privacy.tombstones": "Erasure",
+    "privacy.erasure": "Erasure",
     "projections.base": "Fold ReadModel",
     "proofs.control": "Rule",
     "proofs.notes": "Checkpoint VerifierKey",

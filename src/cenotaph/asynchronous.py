@@ -2,17 +2,15 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING, Self, Unpack
+from typing import Self, Unpack
 
 from cenotaph.log.asynchronous import Reading
 from cenotaph.log.events import Appended, Event, NewEvent
 from cenotaph.log.feed import counterpart
 from cenotaph.log.selection import Filters, Topics
 from cenotaph.log.subscription import Subscription
+from cenotaph.privacy.erasure import Erasure
 from cenotaph.store import Store
-
-if TYPE_CHECKING:
-    from cenotaph.privacy.tombstones import Erasure
 
 
 class AsyncStore:
@@ -63,7 +61,7 @@ class AsyncStore:
         purposes: Sequence[str] = (),
         mentions: Sequence[str] = (),
         dry_run: bool = False,
-    ) -> "Erasure":
+    ) -> Erasure:
         return await asyncio.to_thread(
             self.sync.forget, subject, reason=reason, actor=actor, purposes=purposes, mentions=mentions, dry_run=dry_run
         )

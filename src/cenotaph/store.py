@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, TypedDict, Unpack
 from uuid import UUID
 
-import cenotaph
 from cenotaph import safekeeping
 from cenotaph.application import Application
 from cenotaph.audit import deep as deep_check
@@ -30,6 +29,7 @@ from cenotaph.log.log import Log
 from cenotaph.log.selection import Filters, Query, Topics, stream_number
 from cenotaph.log.subscription import Subscription
 from cenotaph.privacy import currency
+from cenotaph.privacy.erasure import Erasure
 from cenotaph.privacy.ledger import Ledger
 from cenotaph.proofs.notes import Checkpoint, VerifierKey
 from cenotaph.proofs.tlog_proof import TlogProof
@@ -42,6 +42,7 @@ if TYPE_CHECKING:
     from cenotaph.governance.front import Governance
     from cenotaph.governance.policy import PolicySet
     from cenotaph.privacy.desk import Desk
+    from cenotaph.privacy.recovery import Reconciliation
     from cenotaph.projections.base import Projection
     from cenotaph.projections.manager import Projections
     from cenotaph.schema.registry import Registry
@@ -316,7 +317,7 @@ class Store:
         purposes: Sequence[str] = (),
         mentions: Sequence[str] = (),
         dry_run: bool = False,
-    ) -> "cenotaph.Erasure":
+    ) -> Erasure:
         """Erase a person, under all their identifiers, for good. If this is interrupted, call it again.
 
         `purposes` limits it to the data kept for those. `mentions` are texts to redact in other people's events.
@@ -333,7 +334,7 @@ class Store:
         """
         self.wiring().offices.eraser.readmit(subject, reason, actor)
 
-    def erasures(self) -> list["cenotaph.Erasure"]:
+    def erasures(self) -> list[Erasure]:
         return self.wiring().offices.tombstones.all()
 
     def finish_erasures(self) -> list[int]:
@@ -438,7 +439,7 @@ class Store:
 
     def reconcile(
         self, *, actor: str | None = None, accept_lost_keys: bool = False, progress: Progress | None = None
-    ) -> "cenotaph.Reconciliation":
+    ) -> "Reconciliation":
         """After a restore: apply the ledger's erasures again, and put the restore on the record."""
         actor = None if actor is None else names.subject(actor, "actor")
         with self._lock:

@@ -11,7 +11,7 @@ from cenotaph.cli.output import counted, note
 from cenotaph.errors import InputError
 
 if TYPE_CHECKING:
-    from cenotaph.privacy.tombstones import Erasure
+    from cenotaph.privacy.erasure import Erasure
 
 EXIT_CODES = {"unknown_subject": NOT_FOUND, "denied": FAILED} | dict.fromkeys(
     ("pending", "partial", "held", "awaiting_approval"), NOT_DONE

@@ -6,11 +6,12 @@ from cenotaph.governance.protocol import Protocol
 from cenotaph.log import names
 from cenotaph.log.drafts import GOVERNANCE
 from cenotaph.privacy import people, recipients
+from cenotaph.privacy.erasure import Erasure
 from cenotaph.privacy.keeping import Keeper
 from cenotaph.privacy.revising import Redaction, Revision
 from cenotaph.privacy.subjects import exports_of
 from cenotaph.privacy.survey import Survey
-from cenotaph.privacy.tombstones import KEPT, Erasure, entomb, visible
+from cenotaph.privacy.tombstones import KEPT, entomb, visible
 from cenotaph.proofs.control import Removal
 from cenotaph.proofs.record import Record
 

@@ -11,11 +11,12 @@ from cenotaph.log import reader
 from cenotaph.log.drafts import TEXTS
 from cenotaph.log.feed import Feed
 from cenotaph.privacy import leftovers, mentions, people
+from cenotaph.privacy.erasure import Erasure
 from cenotaph.privacy.keeping import Keeper, Part
 from cenotaph.privacy.masking import Masker
 from cenotaph.privacy.mentions import Mention
 from cenotaph.privacy.revising import Redaction, Revision, corrected
-from cenotaph.privacy.tombstones import Erasure, Find, Tombstones, approved, entomb, proposing
+from cenotaph.privacy.tombstones import Find, Tombstones, approved, entomb, proposing
 from cenotaph.proofs.control import is_control
 from cenotaph.proofs.record import Record
 

@@ -15,21 +15,13 @@ from cenotaph.governance.protocol import Protocol
 from cenotaph.log import names
 from cenotaph.privacy import leftovers, people, recipients
 from cenotaph.privacy.burying import OvertakenError, bury, bury_rest
+from cenotaph.privacy.erasure import Erasure
 from cenotaph.privacy.keeping import Keeper
 from cenotaph.privacy.masking import Masker
 from cenotaph.privacy.people import Person
 from cenotaph.privacy.revising import Redaction
 from cenotaph.privacy.survey import Survey
-from cenotaph.privacy.tombstones import (
-    KEPT,
-    Erasure,
-    Find,
-    Tombstones,
-    approved,
-    proposing,
-    purpose_codes,
-    visible,
-)
+from cenotaph.privacy.tombstones import KEPT, Find, Tombstones, approved, proposing, purpose_codes, visible
 from cenotaph.proofs.control import Intent, Readmission, Removal
 from cenotaph.proofs.fold import Topic
 from cenotaph.proofs.record import Record

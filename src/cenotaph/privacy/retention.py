@@ -20,10 +20,11 @@ from cenotaph.log.selection import key_sources, merged
 from cenotaph.log.state import Key
 from cenotaph.log.view import View
 from cenotaph.privacy import people
+from cenotaph.privacy.erasure import Erasure
 from cenotaph.privacy.fetching import records_at
 from cenotaph.privacy.keeping import DAY, Keeper, Part, Schedule, rules_in_force
 from cenotaph.privacy.revising import Revision
-from cenotaph.privacy.tombstones import Erasure, Tombstones, entomb, proposing
+from cenotaph.privacy.tombstones import Tombstones, entomb, proposing
 from cenotaph.proofs import control
 from cenotaph.proofs.control import KeyAdded, Named, Rule, is_control
 from cenotaph.proofs.keyid import is_erasable

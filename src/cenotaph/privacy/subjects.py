@@ -16,10 +16,11 @@ from cenotaph.log.drafts import GOVERNANCE
 from cenotaph.log.events import Unreadable, moment
 from cenotaph.log.selection import sealed_under
 from cenotaph.privacy import people, recipients
+from cenotaph.privacy.erasure import Erasure
 from cenotaph.privacy.fetching import cases_under
 from cenotaph.privacy.people import Person
 from cenotaph.privacy.retention import standing_parts
-from cenotaph.privacy.tombstones import Erasure, Find, Tombstones, approved, entomb, proposing
+from cenotaph.privacy.tombstones import Find, Tombstones, approved, entomb, proposing
 from cenotaph.proofs.control import Link, Removal, Restriction, is_control
 from cenotaph.proofs.fold import Topic
 from cenotaph.proofs.record import Record

@@ -1,10 +1,7 @@
 """What every removal has in common: it is governed, it takes derived data with it, and it reports the same way."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
-from datetime import datetime
 from itertools import islice
-from typing import Literal
 from uuid import UUID
 
 from msgspec.structs import replace
@@ -19,6 +16,7 @@ from cenotaph.log import names
 from cenotaph.log.drafts import DERIVED
 from cenotaph.log.events import moment
 from cenotaph.log.state import State
+from cenotaph.privacy.erasure import Erasure, Status
 from cenotaph.privacy.ledger import NOT_ERASURES, Ledger
 from cenotaph.privacy.removing import Remover
 from cenotaph.proofs.control import Removal
@@ -26,47 +24,9 @@ from cenotaph.proofs.fold import Topic
 from cenotaph.proofs.record import Record
 from cenotaph.storage.records import END
 
-Status = Literal[
-    "completed",
-    "partial",
-    "held",
-    "pending",
-    "planned",
-    "awaiting_approval",
-    "denied",
-    "unknown_subject",
-    "already_erased",
-]
-
 KEPT = "A hold or a minimum retention period keeps some of it."
 
 _PAGE = 64
-
-
-@dataclass(frozen=True, slots=True)
-class Erasure:
-    """What a forget, redaction, correction or expiry did, or would do. It names nobody."""
-
-    status: Status
-    events: int = 0
-    kept: int = 0
-    """How many events a hold or a minimum retention period kept."""
-    keys: int = 0
-    streams: int | None = None
-    purposes: tuple[str, ...] = ()
-    cause: str = "forget"
-    position: int | None = None
-    """The tombstone's. It identifies the erasure, as for its certificate."""
-    intent: UUID | None = None
-    """The id to `explain`, or to approve."""
-    time: datetime | None = None
-    waiting_for: tuple[str, ...] = ()
-    """The read models that have yet to apply a pending erasure."""
-    why: str | None = None
-    """Why it is not simply completed."""
-    mentions: int = 0
-    """In the plan of a forget: how many of other people's events would be redacted."""
-
 
 Find = Callable[[Protocol], Case]
 """Gives the intent to act under: a new one, or one that has been approved."""

@@ -6,8 +6,8 @@ from fastapi import Response
 
 from cenotaph.errors import ConflictError, DeniedError, InputError, NotFoundError
 from cenotaph.privacy import people
+from cenotaph.privacy.erasure import Erasure
 from cenotaph.privacy.mentions import Mention
-from cenotaph.privacy.tombstones import Erasure
 from cenotaph.service.console.pages import Number, Officer, Page, routes, slow
 from cenotaph.service.console.subjects import identifier_of
 
