@@ -1,9 +1,11 @@
 """What a decision reads, counted in statements and rows."""
 
+from functools import partial
+
 import pytest
 
 from cenotaph import NewEvent
-from cenotaph.governance import marks
+from cenotaph.governance import administration, deciding, journal, marks
 from cenotaph.storage.database import Connection
 from tests.governance.asking import ask, do, intent
 
@@ -38,7 +40,23 @@ def test_a_proposal_or_a_batch_takes_a_handful_of_statements(store, governance, 
     assert 0 < cost(governance.replay)[0] < 20
 
 
-def test_a_new_process_reads_no_more_as_history_grows(local_site, cost):
+def test_a_cold_batch_takes_no_more_statements_for_more_resources(site, governance, cost):
+    def batch(handle, numbers, actor):
+        return handle.propose_all(intent("update", f"r{n}", subject=f"s{n}", actor=actor) for n in numbers)
+
+    governance.register("first", "person", actor="sam")
+    batch(governance, range(40), "first")
+    batch(governance, [40], "second")
+    few, many = (partial(batch, site.open().governance, each, "second") for each in (range(4), range(4, 40)))
+
+    assert 0 < cost(many)[0] <= cost(few)[0]
+    assert {each.why for each in many()} == {deciding.WORDS["outranked"]}
+    assert governance.replay().differences == []
+
+
+def test_a_new_process_reads_no_more_as_history_grows(local_site, cost, monkeypatch):
+    monkeypatch.setattr(administration, "_SPARE_RECORDS", 4)
+    monkeypatch.setattr(journal, "_CHUNK", 8)
     governance = local_site.create().governance
     governance.declare("api", subject=None, depends_on=["db"])
 
@@ -55,7 +73,7 @@ def test_a_new_process_reads_no_more_as_history_grows(local_site, cost):
         assert ask(fresh, "inspect", "db").story[1].details["context"]["dependants"] == 1
         return spent
 
-    assert live(17 * 3) == live(17 * 3)
+    assert live(3 * 3) == live(3 * 3)
     assert governance.replay().differences == []
 
 

@@ -16,6 +16,23 @@ _TALLY_PERIOD = 300 * _SECOND
 _WIDEST_BLAST = 1000
 
 
+def fetch_ahead(journal: Journal, subjects: list[int], resources: list[int]) -> None:
+    """Get most of what decisions on these will read, in five statements where each would take a dozen."""
+    marks = journal.marks
+    subjects, resources = ([n for n in {*each} - marks.fetched if n < marks.since] for each in (subjects, resources))
+    if not (subjects or resources):
+        return
+    topics = [kind.of(n) for n in subjects for kind in (Topic.LINKS_OF, Topic.HOLD_ON)]
+    kinds = Topic.HOLD_ON, Topic.FACTS_OF, Topic.DEPENDANTS_OF, Topic.CONTRACT_ON, Topic.CHANGE_OF
+    journal.load(marks.fetch_last(topics + [kind.of(n) for n in resources for kind in kinds]))
+    facts = filter(None, (journal.latest(Topic.FACTS_OF.of(n), n) for n in resources))
+    owners = marks.fetch_last([Topic.CHANGE_BY.of(body.resource, body.owner) for _, body in facts if body.owner])
+    contracts = filter(None, (journal.latest(Topic.CONTRACT_ON.of(n), n) for n in resources))
+    rivals = [body.intent for _, body in contracts if body.intent < marks.since]
+    journal.load(owners + rivals + marks.fetch_all([*map(Topic.STEP_OF.of, rivals)]))
+    marks.fetched.update(subjects, resources)
+
+
 def active_policies(journal: Journal) -> policy.PolicySet:
     entry: Entry[Activation] | None = journal.latest(Topic.POLICIES.of())
     if entry is None:
@@ -87,11 +104,14 @@ def dependants(journal: Journal, resource: int) -> set[int]:
 
 def blast_radius(journal: Journal, resources: tuple[int, ...], direct: list[int]) -> int:
     """`direct` has those that depend on the resources directly."""
-    reached, waiting = set(resources), direct.copy()
-    while waiting and len(reached) < _WIDEST_BLAST:
-        if (resource := waiting.pop()) not in reached:
-            reached.add(resource)
-            waiting += dependants(journal, resource)
+    reached, level = set(resources), set(direct)
+    while level := level - reached:
+        reached |= level
+        if len(reached) >= _WIDEST_BLAST:
+            return _WIDEST_BLAST
+        if earlier := [Topic.DEPENDANTS_OF.of(n) for n in level if n < journal.marks.since]:
+            journal.marks.fetch_last(earlier)
+        level = {each for n in level for each in dependants(journal, n)}
     return len(reached)
 
 

@@ -177,7 +177,7 @@ class Governance(Administration, Gating):
         inputs = consult(self.providers, request)
 
         def work(protocol: Protocol) -> tuple[Case, bool]:
-            case = protocol.propose(request, inputs)
+            [case] = protocol.propose_all([(request, inputs)])
             return case, case.status(protocol.time) == "allowed" and protocol.redeem(case, inputs)
 
         case, redeemed = self._gate.run(work)

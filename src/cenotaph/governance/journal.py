@@ -47,7 +47,8 @@ class Journal:
         state = self.view.state
         return self._new.get(position) or self.marks.written.get(position) or state.marked(state.load([position])[0])
 
-    def _load(self, positions: list[int]) -> None:
+    def load(self, positions: list[int]) -> None:
+        """Fetch many records at once."""
         if unknown := [at for at in positions if at not in self._new and at not in self.marks.written]:
             self.view.state.load(unknown)
 
@@ -74,13 +75,13 @@ class Journal:
     def backwards(self, topic: bytes, born: int = 0) -> Iterator[Entry[Any]]:
         positions = self._positions(topic, born)
         while chunk := list(islice(positions, _CHUNK)):
-            self._load(chunk)
+            self.load(chunk)
             for position in chunk:
                 yield self._entry(position, topic)
 
     def all(self, topic: bytes, born: int = 0) -> list[Entry[Any]]:
         positions = list(self._positions(topic, born))
-        self._load(positions)
+        self.load(positions)
         return [self._entry(position, topic) for position in reversed(positions)]
 
     def get(self, position: int, kind: type[B]) -> Entry[B]:
@@ -90,7 +91,7 @@ class Journal:
         return Entry(marked.record, marked.body)
 
     def get_all(self, positions: list[int], kind: type[B]) -> list[Entry[B]]:
-        self._load(positions)
+        self.load(positions)
         return [self.get(position, kind) for position in positions]
 
     def content(self, record: Record) -> Any:
@@ -143,10 +144,11 @@ class Drafting(Journal):
             self._names[number] = spelt
         return self._actors[name]
 
-    def enrol(self, holders: Iterable[Holder]) -> None:
-        """Find or make many keys at once."""
-        for holder, holding in self.batch.enrol(holders).items():
-            self._holdings[holder], self._names[holding.subject] = holding, holder[0]
+    def enrol(self, holders: Iterable[Holder]) -> list[int]:
+        """Find or make many keys at once, and return their subjects' numbers."""
+        self._holdings |= (found := self.batch.enrol(holders))
+        self._names |= (named := {holding.subject: name for (name, _), holding in found.items()})
+        return [*named]
 
     def seal_for(self, subjects: tuple[str, ...], purpose: str) -> tuple[tuple[bytes, ...], tuple[int, ...]]:
         """The keys for a part about these people, and their numbers."""
@@ -158,11 +160,12 @@ class Drafting(Journal):
         numbers, keys = zip(*map(self._holdings.__getitem__, holders), strict=True)
         return tuple(sorted(keys)), tuple(sorted(numbers))
 
-    def look_up(self, resources: Collection[str]) -> None:
-        """Find many resources in the directory at once."""
+    def look_up(self, resources: Collection[str]) -> list[int]:
+        """Find many resources in the directory at once, and return their numbers."""
         if wanted := [name for name in resources if name not in self._resources]:
             known = self.batch.known("resource", wanted)
             self._resources |= {name: known[name].position if name in known else 0 for name in wanted}
+        return [*filter(None, map(self._resources.get, resources))]
 
     def resources(self, wanted: Collection[str], keys: tuple[bytes, ...]) -> tuple[int, ...]:
         known = self._resources

@@ -24,6 +24,10 @@ class Marks:
         """Records that this process committed, and so need not fetch."""
         self._recent: dict[bytes, list[int]] = {}
         self._earlier: dict[tuple[bytes, int], list[int]] = {}
+        self._last: dict[bytes, int] = {}
+        """The last of a topic's earlier marks, or 0."""
+        self.fetched: set[int] = set()
+        """The subjects and resources whose topics were fetched ahead."""
         self._size = 0
         self._lock = threading.Lock()
 
@@ -54,12 +58,35 @@ class Marks:
                 self.until = last
             self.written |= {each.record.position: each for each in own if len(each.record.parts) < _LARGEST_KEPT_PART}
 
+    def fetch_last(self, topics: list[bytes]) -> list[int]:
+        """Find the last earlier mark of many topics in one statement, and return the positions."""
+        topics = [topic for topic in topics if topic not in self._last]
+        found = self._records.last_marks(topics, self.since + 1)
+        self._last |= dict.fromkeys(topics, 0) | found
+        self._size += len(topics)
+        return [*found.values()]
+
+    def fetch_all(self, topics: list[bytes]) -> list[int]:
+        """The same for all their earlier marks, where a topic has only a few."""
+        pages: dict[bytes, list[int]] = {topic: [] for topic in topics}
+        for topic, at in sorted(self._records.among(tables.marks, "topic", topics, "topic", "position"), reverse=True):
+            if at <= self.since:
+                pages[topic].append(at)
+        self._earlier |= {(topic, self.since + 1): page for topic, page in pages.items()}
+        self._size += len(topics)
+        return [at for page in pages.values() for at in page]
+
     def last(self, topic: bytes, at: int, born: int) -> int:
         """The first that `backwards` would give, or 0."""
         recent = self._recent.get(topic)
-        if recent is None and born >= self.since:
-            return 0
-        return recent[-1] if recent and recent[-1] <= at else next(self.backwards(topic, at, born), 0)
+        if recent is None:
+            if born >= self.since:
+                return 0
+            if topic in self._last:
+                return self._last[topic]
+        elif recent[-1] <= at:
+            return recent[-1]
+        return next(self.backwards(topic, at, born), 0)
 
     def backwards(self, topic: bytes, at: int, born: int) -> Iterator[int]:
         """The positions up to `at`, newest first. Nothing can be about a record before it is `born`."""

@@ -67,8 +67,9 @@ class Protocol:
 
     def propose_all(self, asked: Sequence[tuple[Request, Inputs]]) -> list[Case]:
         requests = [request for request, _ in asked]
-        self.journal.enrol({(name, each.purpose): 0 for each in requests for name in each.subjects})
-        self.journal.look_up([name for each in requests for name in each.call.guarded()])
+        subjects = self.journal.enrol({(name, each.purpose): 0 for each in requests for name in each.subjects})
+        resources = self.journal.look_up([name for each in requests for name in each.call.guarded()])
+        context.fetch_ahead(self.journal, subjects, resources)
         cases = [self.propose(*each) for each in asked]
         return [self._beaten.get(case.position, case) for case in cases]
 
