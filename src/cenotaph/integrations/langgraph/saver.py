@@ -3,7 +3,7 @@
 import asyncio
 import secrets
 from collections import defaultdict
-from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from itertools import islice
 from typing import Any
@@ -11,7 +11,6 @@ from typing import Any
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import (
     WRITES_IDX_MAP,
-    BaseCheckpointSaver,
     ChannelVersions,
     Checkpoint,
     CheckpointMetadata,
@@ -27,6 +26,7 @@ from cenotaph.agents.cache import Cache
 from cenotaph.agents.journal import Subject
 from cenotaph.errors import InputError, StaleSourceError
 from cenotaph.integrations.common import Given
+from cenotaph.integrations.langgraph.awaiting import AwaitingSaver
 from cenotaph.integrations.langgraph.threads import CHECKPOINT, DELETED, PRUNED, WRITES, Saved, Thread
 from cenotaph.integrations.langgraph.values import change_of, to_json
 from cenotaph.log.events import DEFAULT_PURPOSE, NewEvent
@@ -49,7 +49,7 @@ def _config(thread_id: Any, ns: str, checkpoint_id: str) -> RunnableConfig:
     return {"configurable": {"thread_id": thread_id, "checkpoint_ns": ns, "checkpoint_id": checkpoint_id}}
 
 
-class CenotaphSaver(BaseCheckpointSaver[int]):
+class CenotaphSaver(AwaitingSaver):
     """Keeps checkpoints in a store or a service, sealed under the people whom each thread is about.
 
     `subject` is a function of the run's config, or one value for every thread: a person, several, or None.
@@ -291,44 +291,11 @@ class CenotaphSaver(BaseCheckpointSaver[int]):
             copies.append(self._event(event.type, data, [*source.subjects], event.correlation_id))
         return copies
 
-    # The same, for asyncio
+    # These two note what was given in the caller's own task, where its next write looks.
 
     async def aget_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
         return self._give(config, *await asyncio.to_thread(self._load, config))
 
-    async def alist(self, config: RunnableConfig | None, **options: Any) -> AsyncIterator[CheckpointTuple]:
-        tuples = self.list(config, **options)
-        while found := await asyncio.to_thread(next, tuples, None):
-            yield found
-
-    async def aput(
-        self,
-        config: RunnableConfig,
-        checkpoint: Checkpoint,
-        metadata: CheckpointMetadata,
-        new_versions: ChannelVersions,
-    ) -> RunnableConfig:
-        return await asyncio.to_thread(self.put, config, checkpoint, metadata, new_versions)
-
-    async def aput_writes(
-        self, config: RunnableConfig, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str = ""
-    ) -> None:
-        await asyncio.to_thread(self.put_writes, config, writes, task_id, task_path)
-
-    async def aget_delta_channel_history(
-        self, *, config: RunnableConfig, channels: Sequence[str]
-    ) -> Mapping[str, DeltaChannelHistory]:
-        return await asyncio.to_thread(self.get_delta_channel_history, config=config, channels=channels)
-
     async def adelete_thread(self, thread_id: str) -> None:
         await asyncio.to_thread(self.delete_thread, thread_id)
         self._given.note(_stream(thread_id), None)
-
-    async def adelete_for_runs(self, run_ids: Sequence[str]) -> None:
-        await asyncio.to_thread(self.delete_for_runs, run_ids)
-
-    async def aprune(self, thread_ids: Sequence[str], *, strategy: str = "keep_latest") -> None:
-        await asyncio.to_thread(self.prune, thread_ids, strategy=strategy)
-
-    async def acopy_thread(self, source_thread_id: str, target_thread_id: str) -> None:
-        await asyncio.to_thread(self.copy_thread, source_thread_id, target_thread_id)
