@@ -289,7 +289,6 @@ def test_a_tools_gate_may_be_that_of_another_log_with_erasures_of_its_own(log, l
     other = local_site.create()
     other.append("s", [NewEvent("Said", "Hello", subject="ben")])
     other.forget("ben", **WHY)
-    send = other.governance.gate("send", actor="bot", subject="ada")(mailer()[0].function)
+    send = other.governance.gate("inspect", actor="bot", subject="ada")(mailer()[0].function)
 
-    with pytest.raises(ApprovalPendingError):
-        go(log, "run", lambda run: run.call(send, to="Ghent"), subject="ada")
+    assert go(log, "run", lambda run: run.call(send, to="Ghent"), subject="ada") == "sent 1"
