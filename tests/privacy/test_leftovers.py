@@ -37,6 +37,19 @@ def test_a_name_in_a_holds_reason_is_kept_until_the_release_and_then_redacted(st
     assert store.verify(deep=True).complete
 
 
+def test_a_hold_on_a_persons_resource_does_not_keep_its_name_beyond_them(store):
+    store.governance.declare("scans/velde-passport.pdf", subject="marta")
+    hold = store.governance.place_hold(resource="scans/velde-passport.pdf", reason="Claim 14", actor="olga")
+    store.governance.release_hold(hold, reason="Settled", actor="olga")
+
+    assert store.forget("marta", **WHY).status == "completed"
+
+    assert store.privacy.find("velde", **WHY) == []
+    assert [each.position for each in store.privacy.find("Claim 14", **WHY)] == [hold]
+    assert store.verify(deep=True).complete
+    assert store.governance.replay().differences == ()
+
+
 def test_the_text_of_a_redaction_that_the_policy_denies_goes_at_once(store):
     done = store.privacy.redact("Noah", reason="asked", actor="bot")
 

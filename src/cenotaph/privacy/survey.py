@@ -46,6 +46,10 @@ class Survey:
         """Those that name a resource, and up to which position the intents on each are known."""
         self._repeats: list[tuple[Part, int]] = []
         """Other people's intents on those resources."""
+        self._introduced: set[int] = set()
+        """The resources whose names are sealed under the keys."""
+        self._holding: list[tuple[Part, int]] = []
+        """The intents that placed or released a hold on those. Each repeats the name, under the tenant's key."""
         self._surveyed = 0
         self._judged: set[int] = set()
         self._divided: tuple[object, Division] | None = None
@@ -76,6 +80,7 @@ class Survey:
             for record in page:
                 self._add(view, record, own)
         self._surveyed = max(self._surveyed, last)
+        self._holding = _hold_intents(view, self._introduced)
         for at, record in () if self.purposes else self._telling.items():
             if view.state.body(record, Named).of == "resource":
                 self._follow(Journal(view, last), at, own)
@@ -96,6 +101,8 @@ class Survey:
             self._events[position] = standing
         elif record.type == Replacement.kind and (at := view.state.body(record, Replacement).target) in self._events:
             position, standing = at, self._events[at]
+        elif record.type == Named.kind and view.state.body(record, Named).of == "resource":
+            self._introduced.add(position)
         for number in _present(record.parts, len(needs)):
             if not own.isdisjoint(needs[number]):
                 self._parts.append(Part(record.id, number, position, *standing, deciding_keys(record.layout, number)))
@@ -142,7 +149,8 @@ class Survey:
         telling = [] if self.purposes else [record for at, record in self._telling.items() if at not in staying]
         elsewhere = (record for record in telling if own.isdisjoint(record.shape.keys()))
         parts |= {(record.id, 0) for record in elsewhere if not (frozen and view.state.removal_of(record, 0))}
-        repeats = (part for part, _ in self._repeats if part not in kept)
+        repeats = [part for part, _ in self._repeats if part not in kept]
+        repeats += [part for part, resource in self._holding if resource not in staying]
         parts |= {
             (p.record, 0)
             for p in repeats
@@ -171,6 +179,14 @@ def _present(parts: bytes, count: int) -> Sequence[int]:
         return [number for number, part in enumerate(split_parts(parts, count)) if part]
     except ValueError:
         return range(count)
+
+
+def _hold_intents(view: View, resources: set[int]) -> list[tuple[Part, int]]:
+    topics = {Topic.HOLD_ON.of(resource): resource for resource in resources}
+    marks = view.state.about(topics).items()
+    causes = {cause: topics[topic] for topic, found in marks for each in found if (cause := each.record.causation)}
+    intents = view.records.with_ids(causes).values()
+    return [(Part.of(record, 0), causes[record.id]) for record in intents if any(record.parts)]
 
 
 def _names_used(view: View, page: list[Record]) -> set[int]:
