@@ -6,20 +6,26 @@ import logging
 import re
 import tempfile
 from collections import Counter
-from contextlib import closing
+from contextlib import ExitStack
 from functools import partial
 from types import SimpleNamespace
 
 import pytest
+from fastapi.routing import iter_route_contexts
 from requests.adapters import HTTPAdapter
 
 from cenotaph import CenotaphError, Fold, NewEvent
 from cenotaph.client import Client
 from cenotaph.importers import spool
-from tests.faults.doors import ADA, AGENT, ALIAS, DOORS, MARK, OFFICER, marked
+from cenotaph.service import console
+from tests.faults import doors, office_doors
+from tests.faults.doors import ADA, AGENT, ALIAS, OFFICER, marked
+from tests.faults.fields import MARK, Fields
 from tests.faults.scale import times
+from tests.inputs import SOAK
 from tests.service.console.visiting import Visitor
-from tests.service.running import running
+from tests.service.provider import AUDIENCE, CLIENT, SECRET, Provider
+from tests.service.running import configure, running
 
 
 def disguises():
@@ -32,12 +38,15 @@ def disguises():
 
 
 def sightings(places):
-    return {
-        (place, content[content.index(each) :][:40])
-        for place, content in places.items()
-        for each in disguises()
-        if each in content
-    }
+    return sorted(
+        {
+            (place, found[0])
+            for place, content in places.items()
+            for each in disguises()
+            if each in content
+            for found in re.finditer(re.escape(each) + rb"[\w@.-]{0,40}", content)
+        }
+    )
 
 
 class Everything(Fold[list]):
@@ -51,7 +60,7 @@ class Everything(Fold[list]):
 
 
 @pytest.fixture
-def world(site, monkeypatch, caplog, capfd):
+def world(site, tmp_path_factory, monkeypatch, caplog, capfd):
     """A store behind a service, with all that it leaves behind kept for inspection."""
     (scratch := site.home.with_name("scratch")).mkdir()
     to_vault, send = [], HTTPAdapter.send
@@ -70,6 +79,8 @@ def world(site, monkeypatch, caplog, capfd):
     caplog.set_level(logging.DEBUG, "cenotaph")
     [(first_wal,)] = site.sql("SELECT pg_walfile_name(pg_current_wal_lsn())") if site.url else [("",)]
     site.create().close()
+    monkeypatch.setenv("CENOTAPH_OIDC_SECRET", SECRET)
+    fields = Fields(monkeypatch)
     printed = []
 
     def left_behind():
@@ -88,16 +99,23 @@ def world(site, monkeypatch, caplog, capfd):
         places = {name: "\n".join(each).encode() for name, each in texts.items()}
         return places | {str(path): path.read_bytes() for path in files} | {"dump": site.raw_bytes()}
 
-    with running(site.home) as service:
+    with ExitStack() as stack:
+        provider = stack.enter_context(Provider())
+        oidc = f"issuer = '{provider.url}'\naudience = '{AUDIENCE}'\nclient_id = '{CLIENT}'"
+        configure(site.home, f"[service.oidc]\n{oidc}")
+        service = stack.enter_context(running(site.home))
         tenant = service.tenant(name="north")
         agent = tenant.token("writer", "reader", name=AGENT)
         officer = tenant.token("officer", "reader", "approver", "auditor", name=OFFICER)
-        with closing(Client(service.url, agent)) as writing, closing(Client(service.url, officer)) as overseeing:
-            made = SimpleNamespace(tenant=tenant, store=tenant.store, agent=writing, officer=overseeing)
-            made.http, made.visitor = service.http(agent), Visitor(service, officer)
-            made.cli, made.left_behind = partial(site.cli, "--tenant", "north"), left_behind
-            made.errors, made.readers, made.service = [], [], service
-            yield made
+        made = SimpleNamespace(service=service, tenant=tenant, store=tenant.store, provider=provider, fields=fields)
+        made.agent, made.officer, made.admin = (
+            stack.enter_context(Client(service.url, each))
+            for each in (agent, officer, tenant.token("admin", name=OFFICER))
+        )
+        made.http, made.visitor = service.http(agent), Visitor(service, officer)
+        made.cli, made.left_behind = partial(site.cli, "--tenant", "north"), left_behind
+        made.errors, made.readers, made.people, made.outside = [], [], [ADA], tmp_path_factory.mktemp("outside")
+        yield made
 
 
 def what_comes_out(world, pages=0):
@@ -132,26 +150,33 @@ def what_comes_out(world, pages=0):
     return {place: str(each).encode("utf-8", "backslashreplace") for place, each in found.items()}
 
 
+def without(marks, places):
+    return {place: re.sub(f"{MARK}-(?:{marks})".encode(), b"", each) for place, each in places.items()}
+
+
 @pytest.mark.timeout(times(240, 1200))
 def test_no_mark_rests_in_clear_and_none_comes_out_after_a_forget(site, world):
-    for door in DOORS:
+    # A field is treated alike on both databases, so on the second a quick run takes only the application's doors.
+    every_door = SOAK or not site.url
+    for door in (*doors.DOORS, *(office_doors.DOORS if every_door else ())):
         door(world)
+    if every_door:
+        forms = [route.path for route in iter_route_contexts(console.router.routes) if "POST" in route.methods]
+        unmarked = world.fields.unmarked(world.service.app.openapi(), forms)
+        assert not unmarked, "\n".join(["Fill these in a door, or list them in fields.py:", *unmarked])
 
     readable = {place for place, _ in sightings(what_comes_out(world))}
     assert readable >= {"records", "events", "intents", "snapshot", "api", "streams", "runs", "integration 0"}
-    assert sightings(world.left_behind()) == set()
+    assert sightings(world.left_behind()) == []
 
-    assert world.officer.forget(ADA, reason=marked("forget-reason"), actor=None).status == "completed"
+    outcomes = world.officer.privacy.forget_all(world.people, reason=marked("forget-reason"), actor=None)
+    assert {each.status for each in outcomes} <= {"completed", "already_erased"}
 
-    actors = re.compile(f"{MARK}-(agent|officer)@".encode())
-    assert (
-        sightings({place: actors.sub(b"", each) for place, each in what_comes_out(world, pages=times(1, 100)).items()})
-        == set()
-    )
+    assert sightings(without("office-|agent@|officer@", what_comes_out(world, pages=times(1, 100)))) == []
     for actor in (AGENT, OFFICER):
         assert world.store.forget(actor, reason=marked("left"), actor="sam").status == "completed"
-    assert sightings(what_comes_out(world)) == set()
-    assert sightings(world.left_behind()) == set()
+    assert sightings(without("office-", what_comes_out(world))) == []
+    assert sightings(world.left_behind()) == []
     assert world.store.verify(deep=True).complete
 
     # A type is stored in clear, which shows that the search looks in the right places.

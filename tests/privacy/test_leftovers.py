@@ -47,7 +47,7 @@ def test_a_hold_on_a_persons_resource_does_not_keep_its_name_beyond_them(store):
     assert store.privacy.find("velde", **WHY) == []
     assert [each.position for each in store.privacy.find("Claim 14", **WHY)] == [hold]
     assert store.verify(deep=True).complete
-    assert store.governance.replay().differences == ()
+    assert store.governance.replay().differences == []
 
 
 def test_the_text_of_a_redaction_that_the_policy_denies_goes_at_once(store):
