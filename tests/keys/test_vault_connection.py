@@ -58,6 +58,7 @@ def test_there_is_no_default_address(connect):
         ("VAULT_MAX_RETRIES", "-1"),
         ("VAULT_SKIP_VERIFY", "maybe"),
         ("VAULT_CACERT", "absent.pem"),
+        ("VAULT_CACERT_BYTES", "absent"),
         ("VAULT_CAPATH", "absent"),
         ("VAULT_CLIENT_CERT", "alone.pem"),
     ],
@@ -195,6 +196,19 @@ def test_a_certificate_is_trusted_only_as_the_variables_say(tls_vault, connect, 
     assert connect(environ | {"VAULT_CAPATH": str(authorities)}).anchor("north") is None
     with pytest.warns(Warning, match="Unverified"):
         assert connect(environ | {"VAULT_SKIP_VERIFY": "true"}).anchor("north") is None
+
+
+def test_the_certificate_must_have_the_server_name_in_place_of_the_address(tls_vault, connect):
+    environ = tls_vault.environ("auditor") | {
+        "VAULT_CACERT": "",
+        "VAULT_CACERT_BYTES": tls_vault.certificate.read_text(),
+    }
+    by_name = environ | {"VAULT_ADDR": tls_vault.address.replace("127.0.0.1", "localhost")}
+
+    assert connect(by_name | {"VAULT_TLS_SERVER_NAME": "127.0.0.1"}).anchor("north") is None
+    for mismatch in by_name, environ | {"VAULT_TLS_SERVER_NAME": "vault.example.org"}:
+        with pytest.raises(KeyServiceUnavailableError, match=r"certificate verify failed.*VAULT_TLS_SERVER_NAME"):
+            connect(mismatch).anchor("north")
 
 
 def test_plain_http_to_a_tls_port_is_explained(tls_vault, connect):

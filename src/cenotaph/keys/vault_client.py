@@ -94,7 +94,9 @@ class VaultClient:
             return InputError(f"Vault at {self.address} refused to {action}: {reason(error)}")
 
         if isinstance(error, requests.exceptions.SSLError):
-            cause = f"TLS failed ({_tls_reason(error)}); check VAULT_CACERT and VAULT_CLIENT_CERT"
+            cause = (
+                f"TLS failed ({_tls_reason(error)}); check VAULT_CACERT, VAULT_TLS_SERVER_NAME and VAULT_CLIENT_CERT"
+            )
         elif isinstance(error, requests.exceptions.InvalidSchema):
             cause = "it redirects to an address without TLS; check its api_addr"
         elif isinstance(error, requests.Timeout):

@@ -34,6 +34,7 @@ class VaultIdentity:
                 ttl=f"{seconds}s",
                 explicit_max_ttl=f"{seconds}s",
                 renewable=False,
+                type="service",  # A role may default to batch tokens, which cannot be revoked.
                 meta={"intent": str(intent)},
             )["auth"],
         )

@@ -15,7 +15,7 @@ from requests.adapters import HTTPAdapter
 from cenotaph.errors import InputError
 from cenotaph.keys.settings import VaultSettings
 
-_PINS = ("VAULT_CACERT", "VAULT_CAPATH")
+_PINS = ("VAULT_CACERT", "VAULT_CACERT_BYTES", "VAULT_CAPATH")
 _POOL_SIZE = 32
 _SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
 _DURATION = r"(\d+(?:\.\d+)?)(ms|s|m|h)"
@@ -61,7 +61,8 @@ def session(url: str, environ: Mapping[str, str]) -> requests.Session:
         made.proxies = requests.utils.get_environ_proxies(url)
     # With no adapter for plain HTTP, a redirect cannot take the token out of TLS.
     made.adapters.clear()
-    made.mount("https://", _TlsAdapter(_tls_context(environ), system=not any(map(environ.get, _PINS))))
+    name, pinned = environ.get("VAULT_TLS_SERVER_NAME"), any(map(environ.get, _PINS))
+    made.mount("https://", _TlsAdapter(_tls_context(environ), name, system=not pinned))
     if url.startswith("http://"):
         made.mount("http://", HTTPAdapter(pool_maxsize=_POOL_SIZE))
     return made
@@ -70,16 +71,17 @@ def session(url: str, environ: Mapping[str, str]) -> requests.Session:
 class _TlsAdapter(HTTPAdapter):
     """Trusts what its context trusts. requests would add its own authorities to the one that was pinned."""
 
-    def __init__(self, context: ssl.SSLContext, *, system: bool) -> None:
+    def __init__(self, context: ssl.SSLContext, name: str | None, *, system: bool) -> None:
+        """`name` is the one to ask for and to find in the certificate, in place of the address's."""
         super().__init__(pool_maxsize=_POOL_SIZE)
-        self._context = context
+        self._options = {"ssl_context": context, "cert_reqs": context.verify_mode, "server_hostname": name or None}
         # Loading the system's authorities takes longer than a request does, and plain HTTP seldom needs them.
         self._prepare = cache(context.load_default_certs if system else lambda: None)
 
     def build_connection_pool_key_attributes(self, request: Any, verify: Any, cert: Any = None) -> Any:
         self._prepare()
         host, _ = super().build_connection_pool_key_attributes(request, True)
-        return host, {"ssl_context": self._context, "cert_reqs": self._context.verify_mode}
+        return host, self._options
 
     def cert_verify(self, conn: Any, url: Any, verify: Any, cert: Any) -> None:
         """Leave verification to the context."""
@@ -93,12 +95,14 @@ def _tls_context(environ: Mapping[str, str]) -> ssl.SSLContext:
             context.verify_mode = ssl.CERT_NONE
         elif file := environ.get("VAULT_CACERT"):
             context.load_verify_locations(file)
+        elif text := environ.get("VAULT_CACERT_BYTES"):
+            context.load_verify_locations(cadata=text)
         elif folder := environ.get("VAULT_CAPATH"):
             # The CLI reads every file, whereas OpenSSL's capath finds only those with hashed names.
             for path in filter(Path.is_file, Path(folder).iterdir()):
                 context.load_verify_locations(path)
-    except OSError as error:
-        raise InputError(f"VAULT_CACERT or VAULT_CAPATH must name PEM certificates: {error}") from error
+    except (OSError, TypeError) as error:
+        raise InputError(f"{' or '.join(_PINS)} must give PEM certificates: {error}") from error
 
     certificate, key = environ.get("VAULT_CLIENT_CERT"), environ.get("VAULT_CLIENT_KEY")
     if certificate and key:
