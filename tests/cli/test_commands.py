@@ -3,6 +3,7 @@
 import json
 import re
 import sys
+from datetime import datetime
 from subprocess import PIPE, run
 
 import click
@@ -271,6 +272,10 @@ def test_the_demo_tells_the_whole_story_and_leaves_nothing_behind(local_site, mo
     assert re.search(r"Ghent.*\$ cenotaph forget.*\[erased\].*OK: .*FAILED: position", shown, re.DOTALL)
     assert "Ghent" not in shown.partition("$ cenotaph forget")[2]
     assert list(local_site.folder.iterdir()) == []
+
+
+def test_a_time_with_an_offset_is_shown_in_utc():
+    assert output.when(datetime.fromisoformat("2027-01-02T19:09:30+05:30")) == "2027-01-02 13:39:30"
 
 
 def test_commands_that_act_answer_in_json(local_site, tmp_path):

@@ -4,7 +4,7 @@ from functools import partial
 
 import pytest
 
-from cenotaph import ApprovalPendingError, ConflictError, DeniedError, Erased, Rule, SubjectErasedError
+from cenotaph import ApprovalPendingError, ConflictError, DeniedError, Erased, InputError, Rule, SubjectErasedError
 from cenotaph.governance.gate import Gate
 from cenotaph.privacy.survey import Survey
 from tests.privacy.desk import DAY, WHY, say, texts
@@ -132,6 +132,12 @@ def test_the_plan_of_a_forget_counts_the_mentions_in_other_peoples_events(store)
 
     assert (plan.events, plan.mentions) == (1, 1)
     assert store.forget("n@example.org", mentions=["Noah"], **WHY).events == 2
+
+
+def test_one_identifier_is_not_taken_for_a_list_of_its_letters(store):
+    say(store, "m", "someone else")
+    with pytest.raises(InputError, match="list of subjects"):
+        store.privacy.forget_all("marta", **WHY)
 
 
 def test_erasures_come_a_page_at_a_time(store):

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import click
 
 from cenotaph import errors
-from cenotaph.cli.output import choose_json, note
+from cenotaph.cli.output import note
 
 if TYPE_CHECKING:
     from cenotaph.client import Client
@@ -21,7 +21,6 @@ FAILED, BAD_INPUT, NOT_DONE, UNAVAILABLE, NOT_FOUND = 1, 2, 3, 4, 5
 NEW_FILE = click.Path(dir_okay=False, writable=True, path_type=Path)
 FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 
-json_option = click.option("--json", "as_json", is_flag=True, callback=choose_json, help="Print JSON, for scripts.")
 yes_option = click.option("--yes", "-y", is_flag=True, help="Do not ask first.")
 reason_option = click.option("--reason", required=True, metavar="TEXT", help="Why, for the record. It is sealed.")
 

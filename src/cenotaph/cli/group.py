@@ -31,7 +31,7 @@ def _offer_json(command: click.Command) -> None:
     if isinstance(command, click.Group):
         for each in command.commands.values():
             _offer_json(each)
-    elif not any("--json" in each.opts for each in command.params):
+    elif _JSON not in command.params:
         command.params.append(_JSON)
 
 
@@ -45,7 +45,7 @@ class Group(click.Group):
         """A module is imported only once those before it have been looked through."""
         for module in " ".join(sections or self._sections.values()).split():
             for command in import_module(f"cenotaph.cli.{module}").COMMANDS:
-                if command.name not in self.commands and command.name not in self._endless:
+                if command.name not in self._endless:
                     _offer_json(command)
                 self.add_command(command)
                 yield command

@@ -6,6 +6,7 @@ import shutil
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from datetime import UTC, datetime
 from itertools import chain, islice
 from typing import Any, TypeVar
 
@@ -48,8 +49,8 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
-def when(time: Any) -> str:
-    return f"{time:%Y-%m-%d %H:%M:%S}"
+def when(time: datetime) -> str:
+    return f"{time.astimezone(UTC):%Y-%m-%d %H:%M:%S}"
 
 
 def readable(value: Any) -> str | None:
@@ -85,9 +86,8 @@ def json_lines(values: Iterable[Any]) -> None:
         write(line + b"\n")
 
 
-def choose_json(context: click.Context, _: click.Parameter, given: bool) -> bool:
+def choose_json(context: click.Context, _: click.Parameter, given: bool) -> None:
     context.meta[_JSON] = given
-    return given
 
 
 def wants_json() -> bool:

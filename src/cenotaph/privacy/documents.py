@@ -3,6 +3,7 @@
 import csv
 import json
 from collections.abc import Iterable
+from datetime import UTC
 from functools import cache
 from typing import TYPE_CHECKING, Any, TextIO
 
@@ -15,7 +16,7 @@ def template(name: str) -> "Template":
     from jinja2 import Environment, PackageLoader, StrictUndefined
 
     templates = Environment(loader=PackageLoader("cenotaph.privacy"), autoescape=True, undefined=StrictUndefined)
-    templates.filters["when"] = lambda time: f"{time.day} {time:%B %Y, %H:%M:%S} UTC"
+    templates.filters["when"] = lambda time: f"{time.astimezone(UTC):%-d %B %Y, %H:%M:%S} UTC"
     templates.filters["day"] = lambda day: f"{day.day} {day:%B %Y}"
     templates.filters["counted"] = lambda count, noun: f"{count:,} {noun}{'' if count == 1 else 's'}"
     templates.filters["text"] = as_text

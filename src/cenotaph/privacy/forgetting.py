@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 
-from cenotaph.errors import AccessDeniedError, ConflictError, NotFoundError, SubjectErasedError
+from cenotaph.errors import AccessDeniedError, ConflictError, InputError, NotFoundError, SubjectErasedError
 from cenotaph.governance.deciding import Inputs
 from cenotaph.governance.declarations import FORGET
 from cenotaph.governance.intents import Case, reason_text
@@ -71,6 +71,8 @@ class Eraser:
         dry_run: bool = False,
     ) -> list[Erasure]:
         """One outcome for each subject, in order. If it is interrupted, run it again."""
+        if isinstance(subjects, str):
+            raise InputError("give a list of subjects, or use `forget` for one")
         checked = [names.subject(subject) for subject in subjects]
         return [self.forget(subject, reason, actor, purposes=purposes, dry_run=dry_run) for subject in checked]
 

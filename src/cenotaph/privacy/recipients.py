@@ -72,9 +72,10 @@ def give_notice(journal: Drafting, tombstone: Record, identifiers: Sequence[str]
 
 
 def notifications(journal: Journal, erasure: int) -> list[Notification]:
-    receipts: list[Entry[Receipt]] = journal.all(Topic.RECEIPT_OF.of(erasure))
+    told = journal.get(erasure, Removal).body.recipients
+    receipts: list[Entry[Receipt]] = journal.all(Topic.RECEIPT_OF.of(erasure)) if told else []
     times = {receipt.body.recipient: moment(receipt.record.time) for receipt in reversed(receipts)}
-    return [Notification(erasure, name, times.get(name)) for name in journal.get(erasure, Removal).body.recipients]
+    return [Notification(erasure, name, times.get(name)) for name in told]
 
 
 class Recipients:
