@@ -72,7 +72,7 @@ def test_this_release_still_reads_the_worked_example(tmp_path):
 
     assert check_evidence(tmp_path / "bundle", KEY).covered == 6
     assert payload.assemble([seal.open(event.id, it["part"])]) == ({"text": "Hi"}, None)
-    assert names.marker(names.tag(it["naming_key"], "subject", "ada")) == it["marker"]
+    assert names.marker(names.tag(names.Keyed(it["naming_key"]), "subject", "ada")) == it["marker"]
     parts = [text.encode() for text in re.findall(r"^part \d +(\[.*?\])(?:  |$)", PAGE, re.MULTILINE)]
     assert payload.assemble(parts) == ({"payer": "Marta", "sum": 5}, None)
 

@@ -7,8 +7,6 @@ from operator import attrgetter, itemgetter
 from types import NoneType
 
 import msgspec
-from cryptography.hazmat.primitives.hashes import SHA256
-from cryptography.hazmat.primitives.hmac import HMAC
 
 from cenotaph.errors import ConflictError, NotFoundError, StaleSourceError, StaleStreamError
 from cenotaph.log import names, payload, sealing
@@ -144,18 +142,16 @@ class Appending:
         if isinstance(value, bytes):
             return value
         if isinstance(value, Fingerprint):
-            keyed = self._id_key(form).copy()
-            keyed.update(value.digest)
-            return names.with_version(keyed.finalize()[:16], 4)
+            return names.with_version(self._id_key(form)(value.digest)[:16], 4)
         return names.token((self._batch.entry(("id", value)) or self._introduce("id", value, form)).id)
 
-    def _id_key(self, form: Form) -> HMAC:
+    def _id_key(self, form: Form) -> names.Keyed:
         view, mould = self._view, self._moulds[form]
         memo = (Fingerprint, mould.name_keys)
-        keyed: HMAC | None = view.memo.get(memo)
+        keyed: names.Keyed | None = view.memo.get(memo)
         if keyed is None:
             secrets = view.material(mould.name_keys) if mould.key else [view.naming_key]
-            keyed = view.memo[memo] = HMAC(sealing.derive(view.state.first_link, secrets, b"id\0"), SHA256())
+            keyed = view.memo[memo] = names.Keyed(sealing.derive(view.state.first_link, secrets, b"id\0"))
         return keyed
 
     def _append(self, append: Append, stream: int, ids: list[Ids], nonces: Iterator[bytes]) -> Appended:

@@ -1,6 +1,5 @@
 """Text that callers choose, and the keyed hashes that stand for it in the directory."""
 
-import hmac
 import os
 import random
 import re
@@ -8,6 +7,9 @@ import time
 import unicodedata
 from hashlib import sha256
 from typing import Literal, TypeGuard
+
+from cryptography.hazmat.primitives.hashes import SHA256
+from cryptography.hazmat.primitives.hmac import HMAC
 
 from cenotaph.errors import InputError
 
@@ -90,8 +92,20 @@ def from_bytes(raw: bytes) -> str:
     return raw.decode("utf-8", "surrogatepass")
 
 
-def tag(naming_key: bytes, kind: Kind, name: str) -> bytes:
-    return hmac.digest(naming_key, b"cenotaph/1 name\0" + kind.encode() + b"\0" + to_bytes(name), "sha256")
+class Keyed:
+    """HMAC-SHA-256 under one key, which is set up once."""
+
+    def __init__(self, key: bytes) -> None:
+        self._start = HMAC(key, SHA256())
+
+    def __call__(self, message: bytes) -> bytes:
+        mac = self._start.copy()
+        mac.update(message)
+        return mac.finalize()
+
+
+def tag(naming: Keyed, kind: Kind, name: str) -> bytes:
+    return naming(to_bytes(f"cenotaph/1 name\0{kind}\0{name}"))
 
 
 def marker(subject_tag: bytes) -> bytes:

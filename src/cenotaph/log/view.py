@@ -149,8 +149,12 @@ class View:
     def naming_key(self) -> bytes:
         return self.material([self.state.trust.genesis.naming_key])[0]
 
+    @cached_property
+    def _naming(self) -> names.Keyed:
+        return names.Keyed(self.naming_key)
+
     def tag(self, kind: names.Kind, name: str) -> bytes:
-        return names.tag(self.naming_key, kind, name)
+        return names.tag(self._naming, kind, name)
 
     def look_up(self, tags: dict[Name, bytes], subjects: Iterable[str] = ()) -> set[str]:
         """Add to `listed` the names that the directory holds, and return those of the subjects who were forgotten."""
