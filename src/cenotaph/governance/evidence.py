@@ -26,7 +26,8 @@ from cenotaph.proofs.record import Record
 _moment = lru_cache(maxsize=16)(moment)
 
 
-@dataclass(frozen=True, slots=True)
+# Neither is frozen, which would make them several times as dear to build.
+@dataclass(slots=True)
 class Chapter:
     """One record in an intent's story. Each is caused by the one before."""
 
@@ -40,7 +41,7 @@ class Chapter:
     """What the record's sealed part holds."""
 
 
-@dataclass(frozen=True, slots=True, repr=False)
+@dataclass(slots=True, repr=False)
 class Proposal:
     """Where an intent stands. What was erased with its subject or actor is an `Erased`."""
 

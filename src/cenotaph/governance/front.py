@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from cenotaph.errors import ContractError, CorruptError
-from cenotaph.governance import evidence, tokens
+from cenotaph.governance import evidence
 from cenotaph.governance.administration import Administration
 from cenotaph.governance.credentials import Tokens
 from cenotaph.governance.deciding import Inputs
@@ -122,6 +122,8 @@ class Governance(Administration, Gating):
 
     def contract(self, intent: Ref) -> str:
         """The signed token of an allowed intent. Whoever holds it can redeem it, once."""
+        from cenotaph.governance import tokens  # Here and below, because PyJWT is slow to import.
+
         proposal = self._take_up(self.explain(intent))
         case, _ = self._gate.find(proposal.position)
         contract, decision, call = case.last(Contract), case.last(Decision), case.call()
@@ -155,6 +157,8 @@ class Governance(Administration, Gating):
         Raises:
             DeniedError: It is altered, expired, revoked, used, for another call, or no longer allowed.
         """
+        from cenotaph.governance import tokens
+
         log = self._gate.log
         key = log.view().state.trust.verifier_key(log.records.size())
         intent = tokens.check_contract(token, key, action, resources=resources, arguments=arguments)

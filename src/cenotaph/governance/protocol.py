@@ -86,6 +86,7 @@ class Protocol:
                 return case
         content = {"resources": list(call.resources), "arguments": call.arguments, "reason": request.reason}
         case = Case(journal, journal.add(matter.intent, actor=actor, keys=keys, content=content))
+        case.content = content
         self._record(case, ruling, "proposal", inputs)
         return case
 

@@ -11,11 +11,13 @@ from cenotaph.log import names, payload
 Provider = Callable[[Intent], Any]
 """Policies see its answer as `context.signals.<the provider's name>`."""
 
+_NOTHING = Inputs()
+
 
 def consult(providers: Mapping[str, Provider], request: Request | None) -> Inputs:
     """Each provider gets a copy of the intent as it is recorded, which is the same at every stage."""
-    if request is None:
-        return Inputs()
+    if request is None or not providers:
+        return _NOTHING
     signals = {}
     for name, provider in list(providers.items()):
         intent = Intent(
