@@ -39,7 +39,7 @@ def _summarise(store: "Store | Client", it: "Proposal", show: Any = say) -> None
         "Policies": readable(it.policies),
         "Policy set": it.policy_set[:16],
         "Expires": f"{output.when(it.expires)} UTC"
-        if it.status in ("awaiting_approval", "approved", "allowed")
+        if it.expires and it.status in ("awaiting_approval", "approved", "allowed")
         else None,
     }
     output.facts({label: value and visible(str(value)) for label, value in pairs.items()}, show)
@@ -117,7 +117,7 @@ def list_(place: Place) -> None:
 def _row(it: "Proposal") -> tuple[object, ...]:
     about = readable(it.subjects) or readable(it.resources) or ""
     approved = "interrupted" if it.status == "approved" else f"{it.approvals} of {it.quorum}"
-    return it.position, it.action, readable(it.actor), about, approved, output.when(it.expires), it.why
+    return it.position, it.action, readable(it.actor), about, approved, it.expires and output.when(it.expires), it.why
 
 
 @approvals.command()
