@@ -38,6 +38,7 @@ STORY = [
 ]
 
 
+@pytest.mark.parametrize("site", times(["sqlite"], ["sqlite", "postgres"]), indirect=True)
 def test_the_promises_hold_through_a_story_in_which_the_features_meet(site, later):
     """A few random steps seldom get this far."""
     site.create().close()

@@ -12,6 +12,9 @@ from typing import Any, TypeVar
 
 import click
 
+from cenotaph.privacy.legible import counted as counted
+from cenotaph.privacy.legible import visible
+
 T = TypeVar("T")
 
 # Spaces that are wide or do not break, and the joiners that scripts and emoji need.
@@ -27,8 +30,6 @@ def inert(text: str) -> str:
     """Spell out what a terminal would act on, or draw as nothing. Inside JSON, the result means the same."""
     if text.isascii() and text.isprintable():
         return text
-    from cenotaph.privacy.legible import visible
-
     shown: list[str] = []
     for n, piece in enumerate(_ORDINARY.split(text)):
         # After an ASCII character, a joiner does nothing but hide.
@@ -43,10 +44,6 @@ def say(text: str) -> None:
 
 def note(text: str) -> None:
     click.echo(inert(text), err=True)
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def when(time: datetime) -> str:

@@ -148,7 +148,7 @@ def erasures(place: Place, finish: bool) -> None:
     output.listing(
         found,
         ("Erasure", "Time (UTC)", "Cause", "Status", "Events", "Kept"),
-        lambda it: (it.position, output.when(it.time), it.cause, it.status, it.events, it.kept),
+        lambda it: (it.position, it.time and output.when(it.time), it.cause, it.status, it.events, it.kept),
     )
 
 

@@ -7,6 +7,8 @@ from datetime import UTC
 from functools import cache
 from typing import TYPE_CHECKING, Any, TextIO
 
+from cenotaph.privacy.legible import counted
+
 if TYPE_CHECKING:
     from jinja2 import Template
 
@@ -18,7 +20,7 @@ def template(name: str) -> "Template":
     templates = Environment(loader=PackageLoader("cenotaph.privacy"), autoescape=True, undefined=StrictUndefined)
     templates.filters["when"] = lambda time: f"{time.astimezone(UTC):%-d %B %Y, %H:%M:%S} UTC"
     templates.filters["day"] = lambda day: f"{day.day} {day:%B %Y}"
-    templates.filters["counted"] = lambda count, noun: f"{count:,} {noun}{'' if count == 1 else 's'}"
+    templates.filters["counted"] = counted
     templates.filters["text"] = as_text
     return templates.get_template(name)
 

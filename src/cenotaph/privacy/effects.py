@@ -5,6 +5,7 @@ from cenotaph.governance.declarations import ACTIVATE, FORGET, OWN
 from cenotaph.governance.evidence import Proposal
 from cenotaph.governance.gate import Gate
 from cenotaph.privacy.forgetting import Eraser
+from cenotaph.privacy.legible import counted
 from cenotaph.proofs.control import Hold
 
 
@@ -21,8 +22,7 @@ def effects(gate: Gate, eraser: Eraser, proposal: Proposal, search: bool) -> lis
         plan = eraser.forget(subject, "Preview", None, dry_run=True, **(given if search else given | {"mentions": ()}))
         count = f"{plan.mentions:,} of " if search else ""
         also = f", and redacts the mentions in {count}other people's events" if "mentions" in given else ""
-        events = f"{plan.events:,} event{'s' * (plan.events != 1)}"
-        return [f"This erases {events}{also}. It cannot be undone. {plan.why or ''}".strip()]
+        return [f"This erases {counted(plan.events, 'event')}{also}. It cannot be undone. {plan.why or ''}".strip()]
     if proposal.action == f"{OWN}release":
         reason = journal.content(journal.get(given["hold"], Hold).record)
         return [f"The hold was placed because: {reason}"] if isinstance(reason, str) else []

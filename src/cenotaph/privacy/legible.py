@@ -1,4 +1,4 @@
-"""Showing a person all of a text, so that they see everything that they approve."""
+"""Text for people to read. All of it is shown, so that they see everything that they approve."""
 
 import json
 import re
@@ -7,6 +7,10 @@ from itertools import groupby
 
 # Printable to Python, and drawn as nothing: the rest of the default-ignorable characters, and blank braille.
 _BLANK = re.compile("[\u034f\u115f\u1160\u17b4\u17b5\u180b-\u180f\u2800\u3164\ufe00-\ufe0f\uffa0\U000e0100-\U000e01ef]")
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def _hides(text: str) -> bool:

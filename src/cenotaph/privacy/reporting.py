@@ -14,6 +14,7 @@ from cenotaph.governance.intents import Case
 from cenotaph.log.events import EPOCH, moment
 from cenotaph.privacy import documents
 from cenotaph.privacy.ledger import HOUSEKEEPING
+from cenotaph.privacy.legible import counted
 from cenotaph.privacy.requests import Register
 from cenotaph.proofs.control import Access, Hold, Intent, Release, Removal
 from cenotaph.proofs.fold import Topic
@@ -137,7 +138,7 @@ def report(gate: Gate, register: Register, since: date, until: date | None) -> D
     removals, reads = [], []
     for record in records.scan(first - 1, end, type=Removal.kind):
         if (removal := journal.get(record.position, Removal).body).cause not in HOUSEKEEPING:
-            scope = f"{removal.events:,} events" + (f", {removal.kept:,} kept" if removal.kept else "")
+            scope = counted(removal.events, "event") + (f", {removal.kept:,} kept" if removal.kept else "")
             removals.append(
                 Line(
                     record.position,
