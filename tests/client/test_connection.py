@@ -213,6 +213,8 @@ def test_the_token_goes_only_to_a_certificate_that_is_trusted(service, tenant, t
     tls.load_cert_chain(tmp_path / "own.pem", tmp_path / "own.key")
 
     with relaying(service.url, tls) as relay:
+        with pytest.raises(InputError, match="no file of certificate authorities"):
+            Client(relay.url, token, ca_file=tmp_path / "missing.pem")
         with Client(relay.url, token, ca_file=tmp_path / "other.pem") as client:
             with pytest.raises(InputError, match="not trusted"):
                 client.version("s")

@@ -22,10 +22,19 @@ from cenotaph import (
     check_evidence,
     current_task,
 )
+from cenotaph.errors import StaleSourceError
 
 
 def intent(action="create", **arguments):
     return Intent(action, actor="bot", subject="ada", resources=["vm-1"], arguments=arguments, reason="Asked for")
+
+
+def test_an_intent_that_derives_from_before_a_tombstone_is_refused(backend, tenant):
+    read = tenant.store.append("chat", [NewEvent("Said", 1, subject="bob")]).position
+    tenant.store.forget("bob", reason="Asked")
+
+    with pytest.raises(StaleSourceError):
+        backend.governance.propose(Intent("inspect", actor="bot", subject="ada", derived_at=read))
 
 
 def test_an_intent_goes_from_proposal_to_outcome(backend, tenant):

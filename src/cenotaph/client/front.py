@@ -40,7 +40,7 @@ BUNDLE = Operation(
 class Client(Part):
     """One tenant's log at a service. Thread-safe; each process makes its own.
 
-    Wherever a store takes an `actor` or `by`, it is the token's holder: give None, or that name.
+    Wherever a store takes an `actor`, it is the token's holder: give None, or that name.
     """
 
     def __init__(

@@ -10,12 +10,7 @@ from typing import NamedTuple
 
 from anyio.to_thread import run_sync
 
-from cenotaph.errors import (
-    AuthenticationError,
-    CenotaphError,
-    NotFoundError,
-    RestoredError,
-)
+from cenotaph.errors import AuthenticationError, CenotaphError, NotFoundError, RestoredError
 from cenotaph.governance import credentials
 from cenotaph.governance.credentials import Holder
 from cenotaph.service import sessions
@@ -32,7 +27,7 @@ class _Shown(NamedTuple):
 
 
 class Admission:
-    """A credential that was found good, and the means to check it again. Making and checking one block."""
+    """A credential that was found good, and the means to check it again. Both `__init__` and `check` block."""
 
     def __init__(self, replica: Replica, tenant: str, find: Callable[[Served], _Shown]) -> None:
         self.stopping, self.turns, self.tenant, self._find = replica.stopping, replica.turns(tenant), tenant, find
@@ -61,6 +56,7 @@ class Admission:
         return await replica.turns(tenant).run(tenant, AUTHENTICATION, partial(cls, replica, tenant, find))
 
     def check(self) -> Holder:
+        """Ask the database. `checked` is when that last went well."""
         try:
             self.shown = shown = self._find(self.served)
         except CenotaphError:

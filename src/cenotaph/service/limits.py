@@ -20,7 +20,7 @@ def check_size(size: int, limit: int) -> None:
 def check_depth(raw: bytes, limit: int) -> None:
     """Refuse JSON that is nested too deep, before a parser recurses into it."""
     unescaped = raw.replace(b"\\\\", b"").replace(b'\\"', b"") if b"\\" in raw else raw
-    marks = unescaped.translate(_STEPS, _CONTENT).replace(b'""', b"")
+    marks = unescaped.translate(None, _CONTENT).replace(b'""', b"").translate(_STEPS)
     steps = memoryview(b"".join(marks.split(b'"')[::2])).cast("b")
     if any(map(limit.__lt__, accumulate(steps))):
         raise InputError(f"the request is nested deeper than this tenant's limit of {limit}")
