@@ -245,6 +245,7 @@ def test_a_wrong_url_or_token_is_refused_before_any_connection(url, token, cause
 
 def test_a_token_acts_in_its_own_tenant_and_under_its_own_name(connect, service, tenant):
     client, other = connect(), service.tenant()
+    client.close()
     client.append("s", [SAID])
 
     assert (client.tenant, client.actor, next(client.read("s")).actor) == (tenant.name, "bot", "bot")

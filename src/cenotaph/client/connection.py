@@ -5,7 +5,7 @@ import random
 import re
 import time
 from contextlib import closing
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, BinaryIO
 from urllib.parse import urlencode
@@ -74,22 +74,14 @@ class Connection:
         self._root = f"{parse_url(self.url).path or ''}/v1/tenants/{self.tenant}"
         connecting = min(timeout, _CONNECT_SECONDS)
         self._patience = {slow: Timeout(connect=connecting, read=None if slow else timeout) for slow in (True, False)}
-        # requests reads the environment's proxies and authorities. Its pool is used alone, which costs half as much,
-        # follows no redirect, keeps no cookie and reads no .netrc.
-        with requests.Session() as session:
-            found = session.merge_environment_settings(self.url, {}, None, str(ca_file) if ca_file else True, None)
-        adapter: Any = HTTPAdapter(pool_maxsize=_CONNECTIONS)
-        request, verify = requests.Request("GET", self.url).prepare(), found["verify"]
-        self._pool: HTTPConnectionPool = adapter.get_connection_with_tls_context(
-            request, verify, {} if local else found["proxies"]
-        )
-        try:
-            adapter.cert_verify(self._pool, self.url, verify, None)
-        except OSError:
-            raise InputError(f"there is no file of certificate authorities at {verify}") from None
+        self._connect = partial(_pool, self.url, ca_file, local=local)
+        self._pool: HTTPConnectionPool | None = self._connect()
 
     def close(self) -> None:
-        self._pool.close()
+        """A later call, as from an iterator that is still being read, connects again."""
+        pool, self._pool = self._pool, None
+        if pool:
+            pool.close()
 
     @cached_property
     def identity(self) -> Identity:
@@ -133,8 +125,9 @@ class Connection:
         return f"{target}?{urlencode(query, doseq=True)}" if query else target, None
 
     def _attempt(self, operation: Operation, target: str, content: bytes | None, into: BinaryIO | None) -> Any:
+        pool = self._pool = self._pool or self._connect()
         try:
-            response = self._pool.urlopen(
+            response = pool.urlopen(
                 operation.method,
                 target,
                 content,
@@ -185,6 +178,25 @@ class Connection:
             return InputError(f"{self.url} redirects, and a token is never sent on: give the service's own URL")
         kind = errors.TooLargeError if status == 413 else UnavailableError if status >= 429 else InputError
         return kind(f"{self.url} answered {status}, and not as a Cenotaph service does")
+
+
+def _pool(url: str, ca_file: str | Path | None, *, local: bool) -> HTTPConnectionPool:
+    """The one that requests would use, with the environment's proxies and authorities.
+
+    Used alone, it costs less, follows no redirect, keeps no cookie and reads no .netrc.
+    """
+    with requests.Session() as session:
+        found = session.merge_environment_settings(url, {}, None, str(ca_file) if ca_file else True, None)
+    adapter: Any = HTTPAdapter(pool_maxsize=_CONNECTIONS)
+    request, verify = requests.Request("GET", url).prepare(), found["verify"]
+    pool: HTTPConnectionPool = adapter.get_connection_with_tls_context(
+        request, verify, {} if local else found["proxies"]
+    )
+    try:
+        adapter.cert_verify(pool, url, verify, None)
+    except OSError:
+        raise InputError(f"there is no file of certificate authorities at {verify}") from None
+    return pool
 
 
 def _raised(problem: dict[str, Any]) -> CenotaphError:
