@@ -1,5 +1,6 @@
 """Each feature on a small and a large log, through the library and the command line."""
 
+import asyncio
 import json
 import os
 import statistics
@@ -11,7 +12,7 @@ from collections import deque
 from pathlib import Path
 
 from benchmarks.versus import DATA, STREAM
-from cenotaph import Fold, NewEvent, Store, check_evidence
+from cenotaph import AsyncStore, Fold, NewEvent, Store, check_evidence
 
 SIZES = [int(size) for size in os.environ.get("BENCH_SIZES", "10000 1000000").split()]
 
@@ -24,6 +25,11 @@ class Count(Fold):
 
     def apply(self, state, event):
         return state + 1
+
+
+async def drain(events):
+    async for _ in events:
+        pass
 
 
 def seconds(work, runs=1):
@@ -67,6 +73,7 @@ def measure(folder, url, size):
     yield "Open, and read one stream", latency(lambda n: first_read(20 + n))
     with Store.open(home) as store:
         yield "`read_all()`", rate(lambda: deque(store.read_all(), 0))
+        yield "`AsyncStore.read_all()`", rate(lambda: asyncio.run(drain(AsyncStore(store).read_all())))
         yield (
             "`read_all(subject=)`, 100 events",
             latency(lambda n: deque(store.read_all(subject=f"person-{30 + n}"), 0)),
