@@ -1,12 +1,12 @@
 """A store for asyncio programs. Each call runs the blocking one in a thread."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Sequence
+from collections.abc import AsyncIterator, Iterable, Sequence
 from typing import Self, Unpack
 
+from cenotaph.log import names
 from cenotaph.log.asynchronous import Reading
 from cenotaph.log.events import Appended, Event, NewEvent
-from cenotaph.log.feed import counterpart
 from cenotaph.log.selection import Filters, Topics
 from cenotaph.log.subscription import Subscription
 from cenotaph.privacy.erasure import Erasure
@@ -35,17 +35,10 @@ class AsyncStore:
         )
 
     def read(self, stream: str, after: int = 0, **filters: Unpack[Filters]) -> AsyncIterator[Event]:
-        return self._stepped(lambda: self.sync.read(stream, after, **filters), filters)
+        return Reading(lambda: self.sync.plan(names.text(stream, "stream's name"), after, filters))
 
     def read_all(self, after: int = 0, **filters: Unpack[Filters]) -> AsyncIterator[Event]:
-        return self._stepped(lambda: self.sync.read_all(after, **filters), filters)
-
-    def _stepped(self, read: Callable[[], Iterator[Event]], filters: Filters) -> AsyncIterator[Event]:
-        def again(event: Event) -> Event:
-            at, raw = event.position, filters.get("raw", False)
-            return counterpart(event, self.sync.read_all(at - 1, before=at + 1, raw=raw, control=True))
-
-        return Reading(lambda: self.sync.wiring().log, read, again)
+        return Reading(lambda: self.sync.plan(None, after, filters))
 
     async def subscribe(
         self, name: str | None = None, *, after: int = 0, follow: bool = True, **topics: Unpack[Topics]

@@ -24,6 +24,7 @@ from cenotaph.keys.settings import VaultSettings
 from cenotaph.log import drafts, names, reader
 from cenotaph.log.cursors import Consumer, Cursors
 from cenotaph.log.events import Appended, Event, NewEvent, StreamInfo, type_names
+from cenotaph.log.feed import Feed
 from cenotaph.log.genesis import create_tenant
 from cenotaph.log.log import Log
 from cenotaph.log.selection import Filters, Query, Topics, stream_number
@@ -239,16 +240,17 @@ class Store:
 
     def read(self, stream: str, after: int = 0, **filters: Unpack[Filters]) -> Iterator[Event]:
         """A stream's events, fetched as they are needed. `after` and `before` are versions."""
-        return self._read(names.text(stream, "stream's name"), after, dict(filters))
+        return Feed.read(*self.plan(names.text(stream, "stream's name"), after, filters))
 
     def read_all(self, after: int = 0, **filters: Unpack[Filters]) -> Iterator[Event]:
         """All events in the order of the log. `after` and `before` are positions."""
-        return self._read(None, after, dict(filters))
+        return Feed.read(*self.plan(None, after, filters))
 
-    def _read(self, stream: str | None, after: int, filters: dict[str, Any]) -> Iterator[Event]:
-        raw, tenant = filters.pop("raw", False), self.wiring()
-        query = Query(stream, after, types=type_names(filters.pop("type", None)), **filters)
-        return reader.read(tenant.log, query) if raw else tenant.feed.read(query)
+    def plan(self, stream: str | None, after: int, filters: Mapping[str, Any]) -> tuple[Feed, Query]:
+        """What a read is to be made of, for Cenotaph's own packages. Not a stable interface."""
+        tenant, rest = self.wiring(), dict(filters)
+        feed = Feed(tenant.log, None) if rest.pop("raw", False) else tenant.feed
+        return feed, Query(stream, after, types=type_names(rest.pop("type", None)), **rest)
 
     def event(self, reference: UUID | str | int) -> Event:
         """The event with this id, or at this position.
@@ -287,9 +289,8 @@ class Store:
         Raises:
             ConflictError: The name has an active consumer.
         """
-        filters: dict[str, Any] = dict(topics)
-        query = Query(after=after, types=type_names(filters.pop("type", None)), **filters)
-        return Subscription(self.wiring().feed, name, query, after, follow=follow)
+        feed, query = self.plan(topics.pop("stream", None), after, topics)
+        return Subscription(feed, name, query, after, follow=follow)
 
     def subscriptions(self) -> list[Consumer]:
         return Cursors(self.wiring().log.records).all()

@@ -180,6 +180,12 @@ def test_a_bundle_with_a_record_dropped_or_moved_fails_there(evidence, check):
         assert caught.value.position == 5
 
 
+def test_a_page_or_a_checkpoint_is_the_wrong_file_and_not_a_forgery(evidence, check):
+    for raw, hint in (b"<!DOCTYPE html>\n<html>", "FILE.json"), (str(evidence.late).encode(), "--checkpoint"):
+        with pytest.raises(InputError, match=hint):
+            check(raw)
+
+
 def test_a_bundle_must_reach_the_auditors_own_checkpoint(evidence, check):
     assert check(evidence.raw["bundle"], checkpoint=evidence.early).covered > evidence.early.size
     with pytest.raises(VerificationError, match="cut short"):

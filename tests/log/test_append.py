@@ -113,6 +113,14 @@ def test_a_retry_may_order_its_keys_differently_and_may_bring_more_events(store)
     assert (again.added, again.version) == (1, 2)
 
 
+def test_a_retry_outlives_the_tenants_key(local_site):
+    store, event = local_site.create(), NewEvent("Started", {}, subject=None, id="start")
+    store.append("notes", [event])
+    store.rotate_keys()
+
+    assert store.append("notes", [event]).added == 0
+
+
 def test_a_recorded_id_behind_a_new_one_is_not_added_again(store):
     old, new, newer = (NewEvent("Said", n, subject="ada", id=uuid.uuid4()) for n in (1, 2, 3))
     store.append("chat", [old])

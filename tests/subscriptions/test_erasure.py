@@ -21,6 +21,46 @@ def test_the_event_after_a_tombstone(store):
         assert [type(event.data) for event in events] == [Erased, Tombstone]
 
 
+def test_a_half_read_page_with_a_part_that_went_although_its_key_stays(site, store):
+    store.append("s", [NewEvent("Said", text, subject="marta") for text in ("hello", "card 4111")])
+    events = store.read("s")
+    next(events)
+
+    site.open().privacy.redact("4111", reason="asked", actor="officer", drop=True)
+
+    assert next(events).erased
+
+
+@pytest.mark.parametrize("lines", [[], ["w", "x", "y", "z"]])
+def test_split_events_that_are_corrected_during_an_async_read(local_site, lines):
+    store = local_site.create(registry=SPLIT)
+    at = store.append("s", [ORDER]).position
+
+    async def main():
+        events = AsyncStore(store).read("s")
+        await anext(events)
+        store.privacy.correct(at, {"lines": lines}, reason="wrong", actor="officer", purge=True)
+        return [event.data["lines"] async for event in events if event.type == "Line"]
+
+    assert asyncio.run(main()) == lines[1:]
+
+
+def test_a_retry_of_a_piece_that_a_correction_took(local_site):
+    store, seen = local_site.create(registry=SPLIT), []
+    at = store.append("s", [ORDER]).position
+
+    def handle(event):
+        seen.append(event)
+        if len(seen) == 1:
+            store.privacy.correct(at, {"lines": []}, reason="wrong", actor="officer", purge=True)
+            raise OSError
+
+    with store.subscribe(follow=False) as subscription:
+        subscription.run(handle, delay=0)
+
+    assert (seen[1].type, seen[1].erased, seen[1].to_dict()["data"]) == ("Line", True, None)
+
+
 def test_the_rest_of_a_split_event(site):
     store = site.create(registry=SPLIT)
     store.append("s", [ORDER])

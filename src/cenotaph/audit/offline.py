@@ -75,6 +75,10 @@ def check_evidence(
                 kind, (trust, signed), statement = "certificate", parsed.check(), parsed.statement
             elif _format(raw):
                 raise FormatError("the file is in a format that this release does not read: upgrade Cenotaph")
+            elif raw.lstrip().lower().startswith("<!doctype html"):
+                raise InputError("a page is for reading: check the same certificate as JSON, from `--out FILE.json`")
+            elif tidy(raw).startswith("cenotaph/"):
+                raise InputError("a checkpoint is checked against a log or a bundle: give it with `--checkpoint`")
             else:
                 raise VerificationError("the file is not a bundle, a proof or a JSON certificate")
     trust.check_key(key, signed.size)

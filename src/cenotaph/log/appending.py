@@ -17,7 +17,8 @@ from cenotaph.log.sealing import Seal
 from cenotaph.log.view import Entry, Name
 from cenotaph.proofs.control import is_control
 from cenotaph.proofs.fold import topics
-from cenotaph.proofs.record import NO_ID, Layout, Record, frame, split_parts
+from cenotaph.proofs.keyid import is_erasable
+from cenotaph.proofs.record import NO_ID, Layout, Record, decode_layout, frame, split_parts
 
 
 class Mould(msgspec.Struct, frozen=True):
@@ -39,6 +40,12 @@ Ids = tuple[bytes, bytes | None, bytes | None]
 _STORED = {bytes, NoneType}
 _ids_of = attrgetter("id", "correlation", "causation")
 _drafts_of, _form_of, _plaintexts_of, _chosen = map(attrgetter, ("drafts", "form", "plaintexts", "chosen"))
+
+
+def _about(layout: bytes) -> Layout:
+    """Without the tenant's key, which may have been rotated since an event was first appended."""
+    shape = decode_layout(layout)
+    return shape._replace(parts=tuple(tuple(filter(is_erasable, keys)) for keys in shape.parts))
 
 
 class Appending:
@@ -192,8 +199,8 @@ class Appending:
     def _require_same(
         self, record: Record, draft: Draft, stream: int, correlation: bytes | None, causation: bytes | None
     ) -> None:
-        stored = (record.stream, record.type, record.layout, record.correlation, record.causation)
-        same = stored == (stream, draft.form.type, self._moulds[draft.form].layout, correlation, causation)
+        stored = (record.stream, record.type, _about(record.layout), record.correlation, record.causation)
+        same = stored == (stream, draft.form.type, _about(self._moulds[draft.form].layout), correlation, causation)
         for index, part in enumerate(split_parts(record.parts, len(draft.plaintexts)) if same else ()):
             old, new = self._view.open_part(record, index, part), draft.plaintexts[index]
             if isinstance(old, bytes) and old != new:

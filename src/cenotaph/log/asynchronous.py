@@ -7,12 +7,13 @@ from collections import deque
 from collections.abc import Awaitable, Callable, Iterator
 from concurrent.futures import Future
 from contextlib import suppress
-from itertools import islice
+from itertools import chain, islice
 from typing import Any, Generic, Self, TypeVar
 
 from cenotaph.log.events import Event
-from cenotaph.log.log import Log
+from cenotaph.log.feed import Feed, unseen
 from cenotaph.log.reader import LEASE_SECONDS
+from cenotaph.log.selection import Query
 
 T = TypeVar("T")
 
@@ -65,13 +66,12 @@ class Stepper(Generic[T]):
 class Reading:
     """A read that goes to a thread once for a run of events, and hands them out under a lease as a page is."""
 
-    def __init__(
-        self, log: Callable[[], Log], read: Callable[[], Iterator[Event]], again: Callable[[Event], Event]
-    ) -> None:
+    def __init__(self, plan: Callable[[], tuple[Feed, Query]]) -> None:
         self._ready: deque[Event] = deque()
+        self._given: list[Event] = []
         self._deadline = 0.0
         # A lease that a cancelled step left behind is worth nothing.
-        self._leases = Stepper(_leases(self._ready, log, read, again), lambda _: 0.0)
+        self._leases = Stepper(_leases(plan, self._ready, self._given), lambda _: 0.0)
 
     def __aiter__(self) -> Self:
         return self
@@ -81,30 +81,31 @@ class Reading:
             self._deadline = 0.0
             while not self._deadline:
                 self._deadline = await anext(self._leases)
-        return self._ready.popleft()
+        self._given.append(event := self._ready.popleft())
+        return event
 
 
-def _leases(
-    ready: deque[Event], log: Callable[[], Log], read: Callable[[], Iterator[Event]], again: Callable[[Event], Event]
-) -> Iterator[float]:
+def _leases(plan: Callable[[], tuple[Feed, Query]], ready: deque[Event], given: list[Event]) -> Iterator[float]:
     """At each step, leave events in `ready`, and give the time until which they may be handed out."""
-    known, events = log().last_view.last_tombstone, read()
+    feed, query = plan()
+    known, groups = feed.log.last_view.last_tombstone, feed.groups(query)
     failure = None
     while True:
-        if not (ready or failure):
-            try:
-                ready.extend(islice(events, _RUN))
-            except Exception as error:  # noqa: BLE001 - it is raised once the events before it are out
-                failure = error
+        try:
+            ready.extend(() if ready else chain.from_iterable(islice(groups, _RUN)))
+        except Exception as error:  # noqa: BLE001 - it is raised once the events before it are out
+            failure, groups = error, iter(())
         if not ready:
             break
+        given[:] = [event for event in given if event.position == ready[0].position]
         deadline = time.monotonic() + LEASE_SECONDS
-        if (latest := log().view().last_tombstone) != known:
-            time.sleep(LEASE_SECONDS)  # By then, `events` has seen it too.
-            known, fresh = latest, [*map(again, ready)]
+        if (latest := feed.log.view().last_tombstone) != known:
+            time.sleep(LEASE_SECONDS)  # By then, `groups` has seen it too.
+            known, (first, *rest) = latest, [feed.at(at, query) for at in {event.position: 0 for event in ready}]
             ready.clear()
-            ready.extend(fresh)
-        yield deadline
+            ready.extend(chain(unseen(first, given), *rest))
+        if ready:
+            yield deadline
     if failure:
         raise failure
 

@@ -226,8 +226,9 @@ class Event(msgspec.Struct, frozen=True):
         return replace(self, data=data, _provenance=replace(self._provenance, revised=False))
 
     def blanked(self) -> "Event":
-        """This event with all of its data erased, for when a mask has left something that its model refuses."""
-        return replace(self, data=Erased(), _gaps=(Erased(),))
+        """This event with its payload erased, for when what is left of its record no longer makes it."""
+        own = replace(self._provenance, plain=None)
+        return replace(self, data=Erased(), metadata=None, _gaps=(Erased(),), _provenance=own)
 
     def to_dict(self) -> dict[str, Any]:
         """The event as JSON values. What cannot be read is None, and `erased`, `restricted` and `lost` say why."""

@@ -52,8 +52,19 @@ class Tombstone:
 
 def counterpart(event: Event, again: Iterable[Event]) -> Event:
     """An event, among what its record reads as now. An erasure can leave a split event with fewer pieces."""
-    alike = [each for each in again if each.type == event.type] or [event]
+    if event.type == TOMBSTONE:
+        return event
+    alike = [each for each in again if each.type == event.type] or [event.blanked()]
     return next((each for each in alike if each.index == event.index), alike[-1])
+
+
+def unseen(group: Iterable[Event], given: Iterable[Event]) -> Iterator[Event]:
+    """What a record reads as now, less as many pieces of each type as were given before it changed."""
+    left = Counter(event.type for event in given)
+    for event in group:
+        left[event.type] -= 1
+        if left[event.type] < 0:
+            yield event
 
 
 class Lease:
@@ -63,7 +74,7 @@ class Lease:
     """
 
     def __init__(self, feed: "Feed", query: Query) -> None:
-        self._feed, self._query = feed, Query(types=query.types, backwards=query.backwards)
+        self._feed, self._query = feed, query
         self._first = self._latest = feed.log.last_view.generation
         self._deadline = 0.0
 
@@ -77,17 +88,13 @@ class Lease:
         yield group[0]
         if len(group) == 1:
             return
-        rest, given, known = deque(group[1:]), Counter([group[0].type]), self._first
+        rest, given, known = deque(group[1:]), group[:1], self._first
         while rest:
             if (generation := self._generation()) == known:
-                given[rest[0].type] += 1
-                yield rest.popleft()
-                continue
-            known, rest, passed = generation, deque(), Counter[str]()
-            for event in self._feed.at(group[0].position, self._query):
-                passed[event.type] += 1
-                if passed[event.type] > given[event.type]:
-                    rest.append(event)
+                given.append(rest.popleft())
+                yield given[-1]
+            else:
+                known, rest = generation, deque(unseen(self._feed.at(group[0].position, self._query), given))
 
 
 class Feed:
@@ -123,8 +130,11 @@ class Feed:
         return self.groups(replace(query, after=low, before=high + 1))
 
     def at(self, position: int, query: Query) -> list[Event]:
-        """What one record reads as now. `query` has no stream."""
-        return next(self.between(query, position - 1, position), [])
+        """What one record reads as now, of the query's types and in its order."""
+        alone = Query(
+            None, position - 1, position + 1, types=query.types, backwards=query.backwards, control=query.control
+        )
+        return next(self.groups(alone), [])
 
     def one(self, reference: UUID | str | int) -> Event:
         """The event with this id or position. Of those that one was split into, the first."""

@@ -18,7 +18,7 @@ from cenotaph.log.events import Event, Provenance, Restricted, StreamInfo, Unrea
 from cenotaph.log.log import Log
 from cenotaph.log.payload import decode_plain
 from cenotaph.log.sealing import HEADER_SIZE, NONCE_END, Seal
-from cenotaph.log.selection import Query, select
+from cenotaph.log.selection import Query, current, select
 from cenotaph.log.state import Key
 from cenotaph.log.view import View
 from cenotaph.proofs.control import Named, is_control
@@ -69,7 +69,7 @@ def _read(log: Log, query: Query) -> Iterator[Event]:
             if monotonic() > deadline:
                 deadline, before, view = monotonic() + LEASE_SECONDS, view.generation, log.view()
                 if view.generation != before:
-                    events[at:] = to_events(view, rows[at:])
+                    events[at:] = to_events(view, current(view, rows[at:]))
             yield events[at]
         deadline = monotonic() + LEASE_SECONDS
 

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from operator import itemgetter
 from os import urandom
 
+from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 from cryptography.hazmat.primitives.hashes import SHA256
 from cryptography.hazmat.primitives.kdf.hkdf import HKDF
@@ -60,4 +61,6 @@ class Seal:
 
     def open(self, record_id: bytes, part: bytes) -> bytes:
         """Raises: InvalidTag: The part is not this record's, or was changed."""
+        if not part.startswith(self.header):
+            raise InvalidTag
         return self.cipher.decrypt(part[HEADER_SIZE:NONCE_END], part[NONCE_END:], self.context + record_id)

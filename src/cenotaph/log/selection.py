@@ -3,10 +3,11 @@
 from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass
 from datetime import datetime, timedelta
+from itertools import chain
 from typing import Any, TypedDict
 from uuid import UUID
 
-from cenotaph.errors import InputError
+from cenotaph.errors import CorruptError, InputError
 from cenotaph.log import drafts, names
 from cenotaph.log.events import EPOCH, Types
 from cenotaph.log.log import Log
@@ -137,7 +138,7 @@ def sealed_under(records: Records, keys: Collection[bytes], after: int, before: 
 
 
 def select(log: Log, query: Query) -> Iterator[tuple[View, Rows]]:
-    """Pages of rows, each with a view that is no older. No transaction is held between them."""
+    """Pages of rows, each with a view of its time. No transaction is held between them."""
     used = log.last_view
     pages = _pages(used, query)
     first = next(pages, [])
@@ -146,9 +147,19 @@ def select(log: Log, query: Query) -> Iterator[tuple[View, Rows]]:
         # The query's names were resolved by an older view, and an erasure may have unlisted them since.
         pages = _pages(view, query)
         first = next(pages, [])
-    yield (log.view(first[0][-1]) if first and view is not used else view), first
-    for rows in pages:
-        yield log.view(rows[0][-1]), rows
+    for rows in chain([first], pages) if first else ():
+        view = log.view(rows[0][-1])
+        yield view, current(view, rows)
+
+
+def current(view: View, rows: Rows) -> Rows:
+    """The rows, fetched again if the view is newer: it knows nothing of parts whose purge is complete."""
+    if view.generation <= rows[0][-1]:
+        return rows
+    again = {row[0]: row for page in view.records.pages(positions=[it[0] for it in rows], whole=False) for row in page}
+    if len(again) < len(rows):
+        raise CorruptError("the record is missing", min(row[0] for row in rows if row[0] not in again))
+    return [again[row[0]] for row in rows]
 
 
 def _pages(view: View, query: Query) -> Iterator[Rows]:

@@ -51,7 +51,8 @@ def types(table: Table) -> list[str]:
 
 def unnest(table: Table, start: int) -> str:
     """The rows that `columns` stands for, from the parameter with this number on."""
-    return f"unnest({', '.join(f'${n}::{kind}[]' for n, kind in enumerate(types(table), start))}) AS given"
+    # In a select list the arrays are read in step. After FROM, each would first be copied.
+    return "SELECT " + ", ".join(f"unnest(${n}::{kind}[])" for n, kind in enumerate(types(table), start))
 
 
 def fit(rows: Rows) -> bool:

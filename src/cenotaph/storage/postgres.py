@@ -70,7 +70,7 @@ def _wake(tenant: str) -> str:
 
 @cache
 def _insert(table: Table) -> str:
-    return f"INSERT INTO {table.name} SELECT * FROM {arrays.unnest(table, 1)}"
+    return f"INSERT INTO {table.name} {arrays.unnest(table, 1)}"
 
 
 @cache
@@ -87,7 +87,7 @@ def _append(tables: tuple[Table, ...]) -> str:
     """
     starts = accumulate((len(table.columns) for table in tables), initial=len(events.columns) + 2)
     rest = [
-        f"INSERT INTO {table.name} SELECT given.* FROM won, {arrays.unnest(table, start)}"
+        f"INSERT INTO {table.name} {arrays.unnest(table, start)} FROM won"
         for table, start in zip(tables, starts, strict=False)
     ]
     between = "".join(f", more_{number} AS ({each})" for number, each in enumerate(rest[:-1]))

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import replace as changed
-from itertools import islice
+from itertools import chain, islice
 from typing import Any, NamedTuple
 
 from msgspec import Raw
@@ -95,7 +95,8 @@ def _at(source: Feed, query: Query, positions: list[int]) -> Iterable[list[Event
     if query.stream is not None:
         raise InputError("ask for positions or for a stream, and not both")
     wanted = (at for at in set(positions) if query.after < at < (END if query.before is None else query.before))
-    return islice(filter(None, (source.at(at, query) for at in sorted(wanted, reverse=query.backwards))), query.limit)
+    found = (source.between(query, at - 1, at) for at in sorted(wanted, reverse=query.backwards))
+    return islice(chain.from_iterable(found), query.limit)
 
 
 @serves(log.FIND)
