@@ -30,13 +30,13 @@ def rate(count, work):
 
 
 def measure(kind, url, streams, appends, payloads):
-    """Events a second: written, read back by a newly opened store, and for Cenotaph verified."""
+    """Events a second: written, read back and added to by newly opened stores, and for Cenotaph verified."""
     streams, appends = (max(1, round(SCALE * streams)), appends) if streams > 1 else (1, round(SCALE * appends))
     count = streams * appends * len(payloads)
 
-    def write():
+    def write(first=0, end=appends):
         for stream in range(streams):
-            for number in range(appends):
+            for number in range(first, end):
                 store.append(stream, number * len(payloads), payloads)
 
     with tempfile.TemporaryDirectory() as folder:
@@ -44,8 +44,9 @@ def measure(kind, url, streams, appends, payloads):
         rates = [rate(count, write)]
         store.reopen()
         rates.append(rate(count, lambda: deque(map(store.replay, range(streams)), 0)))
-        if kind is Cenotaph:
-            rates.append(rate(count, store.store.verify))
+        verified = [rate(count, store.store.verify)] if kind is Cenotaph else []
+        store.reopen()
+        rates += rate(streams * len(payloads), lambda: write(appends, appends + 1)), *verified
         store.close()
     return rates
 
@@ -79,10 +80,11 @@ def report(databases):
     def beside(ours, theirs):
         return f"{ours:,.0f} ({ours / theirs:.1f})"
 
-    print("| Events/s (ratio to the peer) | Database | Append | First read | Verify |\n|---|---|--:|--:|--:|")
+    print("| Events/s (ratio to the peer) | Database | Append | First read | Cold append | Verify |")
+    print("|---|---|--:|--:|--:|--:|")
     for database, new_database in databases.items():
         for name, shape in SHAPES.items():
             (*ours, verified), theirs = (measure(kind, new_database(), *shape) for kind in (Cenotaph, Peer))
             print(f"| {name} | {database} | {' | '.join(map(beside, ours, theirs))} | {verified:,.0f} |", flush=True)
         rates = (in_processes(kind, new_database()) for kind in (Cenotaph, Peer))
-        print(f"| {PROCESSES} processes, single appends | {database} | {beside(*rates)} | | |", flush=True)
+        print(f"| {PROCESSES} processes, single appends | {database} | {beside(*rates)} | | | |", flush=True)

@@ -40,6 +40,7 @@ class Batch:
         self.memo: dict[Any, Any] = {}
         """For the view's memo, once this is committed."""
         self._log, self._known_versions, self._spare = log, versions, spare
+        self._found_versions: dict[int, int] = {}
         self._tags: dict[Name, bytes] = {}
         self._forgotten: dict[str, bool] = {}
         self._new_entries: dict[Name, Entry] = {}
@@ -56,8 +57,10 @@ class Batch:
         self.view.listed |= self._new_entries
 
     def version(self, stream: int) -> int:
-        version = self.versions.get(stream, self._known_versions.get(stream))
-        return self.view.records.version(stream) if version is None else version
+        for versions in (self.versions, self._known_versions, self._found_versions):
+            if stream in versions:
+                return versions[stream]
+        return self.view.records.version(stream)
 
     def text(self, kind: str, keys: tuple[bytes, ...], text: bytes) -> Text:
         return keys, self.view.seal(kind, control.VERSION, 0, keys, self.header), text
@@ -147,7 +150,9 @@ class Batch:
         tags = {name: view.tag(*name) for name in wanted if name not in view.listed and name not in self._tags}
         unasked = dict.fromkeys(filterfalse(self._forgotten.__contains__, subjects), False)
         if tags or unasked:
-            self._forgotten |= unasked | dict.fromkeys(view.look_up(tags, unasked), True)
+            forgotten, versions = view.look_up(tags, unasked)
+            self._forgotten |= unasked | dict.fromkeys(forgotten, True)
+            self._found_versions |= versions
             self._tags |= tags
 
     def known(self, kind: names.Kind, wanted: Collection[str]) -> dict[str, Entry]:

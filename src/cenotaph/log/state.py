@@ -133,11 +133,10 @@ class State:
 
     def keys(self, ids: Collection[bytes]) -> dict[bytes, Key]:
         if wanted := [*filterfalse(self._keys.__contains__, ids)]:
-            self._keys |= self._load_keys(wanted)
+            self._keys |= self._to_keys(wanted, self.about(_topics_of(wanted)))
         return {key: self._keys[key] for key in ids}
 
-    def _load_keys(self, ids: list[bytes]) -> dict[bytes, Key]:
-        found = self.about([*map(b"".join, product(_OF_KEY, ids))])
+    def _to_keys(self, ids: list[bytes], found: defaultdict[bytes, list[Marked]]) -> dict[bytes, Key]:
         keys, provisional = {}, []
         for key in ids:
             added = found[Topic.KEY_ADDED + key]
@@ -176,8 +175,13 @@ class State:
 
     def keys_of(self, subjects: Collection[int]) -> dict[int, list[Key]]:
         """Each subject's own keys that are not erased, oldest first."""
-        found = self.about([Topic.KEY_OF_SUBJECT.of(subject) for subject in subjects])
-        ids = [self.body(marked.record, KeyAdded).key for each in found.values() for marked in each]
+        # Most have one key, which the record of their number adds. If that is at hand, one statement does.
+        bodies = [marked.body for marked in map(self._marked.get, subjects) if marked]
+        first = [body.key for body in bodies if isinstance(body, KeyAdded) and body.key not in self._keys]
+        wanted = [*map(Topic.KEY_OF_SUBJECT.of, subjects)]
+        found = self.about(wanted + _topics_of(first))
+        self._keys |= self._to_keys(first, found)
+        ids = [self.body(marked.record, KeyAdded).key for topic in wanted for marked in found[topic]]
         owned: dict[int, list[Key]] = {subject: [] for subject in subjects}
         for key in self.keys(ids).values():
             if key.erased is None:
@@ -254,6 +258,10 @@ class State:
     def unpurged(self) -> set[bytes]:
         """The ids of records with a part that is removed on its own, and may still be in the database."""
         return {record for each in self.pending_removals() for record, _ in self.body(each, Removal).parts}
+
+
+def _topics_of(keys: list[bytes]) -> list[bytes]:
+    return [*map(b"".join, product(_OF_KEY, keys))]
 
 
 def _erased(removals: list[Marked]) -> Erased | None:

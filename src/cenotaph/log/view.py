@@ -156,19 +156,23 @@ class View:
     def tag(self, kind: names.Kind, name: str) -> bytes:
         return names.tag(self._naming, kind, name)
 
-    def look_up(self, tags: dict[Name, bytes], subjects: Iterable[str] = ()) -> set[str]:
-        """Add to `listed` the names that the directory holds, and return those of the subjects who were forgotten."""
+    def look_up(self, tags: dict[Name, bytes], subjects: Iterable[str] = ()) -> tuple[set[str], dict[int, int]]:
+        """Add to `listed` the names that the directory holds.
+
+        Return what holds only for now: which of the subjects are forgotten, and the versions of the streams found.
+        """
         entries = dict(zip(tags.values(), tags, strict=True))
         markers = {names.marker(tags.get(("subject", it)) or self.tag("subject", it)): it for it in subjects}
-        forgotten = set()
-        for found, position, salt, record in self.records.directory(chain(entries, markers)):
+        forgotten, versions = set(), {}
+        for found, position, salt, version, record in self.records.directory(chain(entries, markers)):
             if position is None and found in markers:
                 forgotten.add(markers[found])
             elif record and found in entries and lookup_of(self.state.marked(record).body) == commitment(salt, found):
                 self.listed[entries[found]] = Entry(position, record.id)
+                versions[position] = version or 0
             else:
                 raise CorruptError("the names directory disagrees with the log", position)
-        return forgotten
+        return forgotten, versions
 
     def entry(self, kind: names.Kind, name: str) -> Entry | None:
         if (which := (kind, name)) not in self.listed:
@@ -182,7 +186,7 @@ class View:
         return {name: entry for name in wanted if (entry := self.listed.get((kind, name)))}
 
     def forgotten(self, subjects: Iterable[str]) -> set[str]:
-        return self.look_up({}, subjects)
+        return self.look_up({}, subjects)[0]
 
     def labels(self, positions: Collection[int]) -> dict[int, str | Unreadable]:
         """The text that each of these control records holds."""

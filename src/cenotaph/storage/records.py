@@ -21,7 +21,7 @@ _PAGE_BYTES = 16 * 2**20
 _PARTS = Record._fields.index("parts")
 _RECORD = tuple(column.name for column in tables.events.columns)[1:]
 _PLACES = [f"v{n}" for n in range(PAGE)]
-_SIZES = (1, 5, 25, 125, PAGE)
+_SIZES = (1, 3, 6, 24, 128, PAGE)
 _parts_of = itemgetter(_PARTS)
 
 
@@ -187,7 +187,7 @@ class Records:
         return {topic: at for topic, at in self._listing((statements.last_marks,), topics, before=before) if at}
 
     def directory(self, hashes: Iterable[bytes]) -> Rows:
-        """Each entry's tag, position, salt and record; and each forgotten-marker, with None for the rest."""
+        """Each entry's tag, position, salt, stream's version and record; and each forgotten-marker, alone."""
         return _pointed(self._listing((statements.directory,), hashes))
 
     def markers(self) -> list[bytes]:

@@ -177,10 +177,11 @@ def last_marks(count: int) -> ClauseElement:
 
 
 def directory(count: int) -> ClauseElement:
-    """Entries by their tags, and forgotten-markers: one round trip for a new person."""
+    """Entries by their tags, with the versions of those that are streams, and forgotten-markers."""
     wanted = _wanted(names.c.tag, count)
     joined = _pointing(names, "tag", wanted).outerjoin(forgotten, _has(forgotten.c.marker, wanted))
-    query = select(wanted.c.column1, names.c.position, names.c.salt, *_COLUMNS)
+    latest = _latest(_OTHER.c.version, names.c.position).scalar_subquery()
+    query = select(wanted.c.column1, names.c.position, names.c.salt, latest, *_COLUMNS)
     return query.select_from(joined).where(_found(names, forgotten) > _ZERO)
 
 
