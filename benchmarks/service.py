@@ -70,7 +70,7 @@ def at_size(folder, url, size):
         yield "Append 100 events, for a new person", latency(lambda n: served.append(streams + n, 0, DATA))
 
 
-def report(databases, runs=3):
+def report(databases, runs=7):
     print("| Events/s | Database | Service | Library | Ratio |\n|---|---|--:|--:|--:|")
     for database, new_database in databases.items():
         for name, served, direct in measure(new_database, runs, (Served, Cenotaph)):
