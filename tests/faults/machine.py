@@ -3,6 +3,7 @@
 import io
 import json
 import sys
+import time
 
 import pytest
 from hypothesis import strategies as st
@@ -31,6 +32,7 @@ from cenotaph import (
     Unreadable,
     agents,
 )
+from cenotaph.log.reader import LEASE_SECONDS
 from cenotaph.privacy import mentions, people
 from cenotaph.privacy.masking import Masker
 from tests.faults.model import Entry, Hold, Life, Model, Part
@@ -88,7 +90,7 @@ class Desk(RuleBasedStateMachine):
     def __init__(self, site, tenant, later, tally):
         super().__init__()
         self.site, self.tenant, self.later, self.tally = site, tenant, later, tally
-        self.backup, self.copies, self.runs = None, {}, {}
+        self.backup, self.copies, self.runs, self.begun = None, {}, {}, None
         self.store, self.other = (Store.open(site.home, tenant=tenant) for _ in range(2))
         self.store.add_tenant()
         self.model, self.checkpoint, self.written = Model(), self.store.checkpoint(), []
@@ -331,6 +333,7 @@ class Desk(RuleBasedStateMachine):
         self.store, self.other = self.other, self.store
         if afresh:
             self.store.close()
+            self.begun = None
             self.store = Store.open(self.site.home, tenant=self.tenant)
 
     @invariant()
@@ -348,11 +351,18 @@ class Desk(RuleBasedStateMachine):
             if entry.type in TYPES
         ]
 
-        def spread(found):
+        def spread(found, among=expected):
             return [
-                [at, texts * (len(right) // len(texts))]
-                for (at, texts), (_, right) in zip(found, expected, strict=True)
+                [at, texts * (len(right) // len(texts))] for (at, texts), (_, right) in zip(found, among, strict=True)
             ]
+
+        # A read that began before the last step gives the rest as it is after it.
+        if self.begun:
+            events, count, lease = self.begun
+            time.sleep(max(0, lease - time.monotonic()))
+            assert spread(([event.position, shown(event)] for event in events), expected[1:count]) == expected[1:count]
+        next(events := self.other.read_all(type=TYPES), None)
+        self.begun = events, len(expected), time.monotonic() + LEASE_SECONDS
 
         assert spread([event.position, shown(event)] for event in self.other.read_all(type=TYPES)) == expected
         assert spread(self.store.projections.get(Transcript()).state()) == expected
