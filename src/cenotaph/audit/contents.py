@@ -3,6 +3,7 @@
 import struct
 from collections.abc import Iterable, Sequence
 from hashlib import sha256
+from itertools import chain
 from operator import itemgetter
 
 from cenotaph.audit import tree
@@ -12,6 +13,7 @@ from cenotaph.log.state import State
 from cenotaph.proofs.control import Completion, Removal
 from cenotaph.proofs.fold import Topic, lookup_of, topics
 from cenotaph.proofs.record import (
+    FRAME_SIZE,
     HASH_SIZE,
     ID_SIZE,
     SIGNED_CONTROL,
@@ -19,15 +21,25 @@ from cenotaph.proofs.record import (
     Row,
     commitment,
     decode_layout,
+    split_frames,
     split_parts,
 )
 from cenotaph.proofs.trust import Trust
 from cenotaph.storage import tables
 from cenotaph.storage.records import END
 
-_FRAME = 4
 _layout_of = itemgetter(7)
 _CACHED_LAYOUTS = 50_000
+
+
+def _digests(parts: bytes) -> bytes | None:
+    """Those of the parts, joined. None if the column is not framed."""
+    if int.from_bytes(parts[:FRAME_SIZE]) == len(parts) - FRAME_SIZE:
+        return sha256(parts[FRAME_SIZE:]).digest()
+    try:
+        return b"".join([sha256(part).digest() for part in split_frames(parts)])
+    except ValueError:
+        return None
 
 
 class Removals:
@@ -99,14 +111,14 @@ class Contents:
         self.purged = 0
         self._singled_out = self.removals.any_parts()
         self.cited: dict[bytes, int] = {}
-        self._layouts: dict[bytes, tuple[bytes | None, bool, set[bytes]]] = {}
+        self._layouts: dict[bytes, tuple[bytes | None, int, set[bytes]]] = {}
 
-    def _learn(self, layout: bytes) -> tuple[bytes | None, bool, set[bytes]]:
-        """A layout's key column, whether it is one part that nothing removes, and its marks."""
+    def _learn(self, layout: bytes) -> tuple[bytes | None, int, set[bytes]]:
+        """A layout's key column, the number of its parts if no removal covers their keys, and its marks."""
         if len(self._layouts) > _CACHED_LAYOUTS:
             self._layouts.clear()
         shape = decode_layout(layout)
-        plain = len(shape.parts) == 1 and not self.removals.cover(shape.parts[0])
+        plain = 0 if self.removals.cover(chain(*shape.parts)) else len(shape.parts)
         found = self._layouts[layout] = shape.key(), plain, topics(shape)
         return found
 
@@ -120,8 +132,7 @@ class Contents:
             if not (
                 plain
                 and type(parts) is bytes
-                and sha256(parts[_FRAME:]).digest() == row[8][ID_SIZE : ID_SIZE + HASH_SIZE]
-                and int.from_bytes(parts[:_FRAME]) == len(parts) - _FRAME
+                and _digests(parts) == row[8][ID_SIZE : ID_SIZE + HASH_SIZE * plain]
                 and row[4] not in singled_out
             ):
                 self._each_part(Record._make(row))

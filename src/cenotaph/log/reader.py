@@ -22,20 +22,19 @@ from cenotaph.log.selection import Query, current, select
 from cenotaph.log.state import Key
 from cenotaph.log.view import View
 from cenotaph.proofs.control import Named, is_control
-from cenotaph.proofs.record import Layout, decode_layout, split_parts, to_record
+from cenotaph.proofs.record import FRAME_SIZE, Layout, decode_layout, split_parts, to_record
 from cenotaph.storage.database import Rows
 
 LEASE_SECONDS = 0.02
-"""How long a page of decrypted events is handed out before the log is asked for new tombstones.
+"""How long the events of a page are handed out before the log is asked for new tombstones.
 
 An erasure waits this long before it completes, so that not even a half-read page outlives it.
 """
 
-_FRAME = 4
 _HEADER, _NONCE, _SEALED = (
-    slice(_FRAME, _FRAME + HEADER_SIZE),
-    slice(_FRAME + HEADER_SIZE, _FRAME + NONCE_END),
-    slice(_FRAME + NONCE_END, None),
+    slice(FRAME_SIZE, FRAME_SIZE + HEADER_SIZE),
+    slice(FRAME_SIZE + HEADER_SIZE, FRAME_SIZE + NONCE_END),
+    slice(FRAME_SIZE + NONCE_END, None),
 )
 _header_of, _subject_of, _purpose_of = itemgetter(_HEADER), attrgetter("subject"), attrgetter("purpose")
 
@@ -64,36 +63,36 @@ def read(log: Log, query: Query) -> Iterator[Event]:
 def _read(log: Log, query: Query) -> Iterator[Event]:
     deadline = monotonic() + LEASE_SECONDS
     for view, rows in select(log, query):
-        events = to_events(view, rows)
-        for at in range(len(events)):
+        events = _decoded(view, rows)
+        for at in range(len(rows)):
             if monotonic() > deadline:
                 deadline, before, view = monotonic() + LEASE_SECONDS, view.generation, log.view()
                 if view.generation != before:
-                    events[at:] = to_events(view, current(view, rows[at:]))
-            yield events[at]
+                    events = _decoded(view, current(view, rows[at:]))
+            yield next(events)
         deadline = monotonic() + LEASE_SECONDS
 
 
 def to_events(view: View, rows: Rows) -> list[Event]:
     """`rows` end with one column that is not used here."""
-    events: list[Event] = []
-    _decode(view, rows, {None: None}, events)
-    if rest := rows[len(events) :]:
-        _decode(view, rest, _learn(view, rest), events)
-    assert len(events) == len(rows)
-    return events
+    return [*_decoded(view, rows)]
 
 
-def _decode(view: View, rows: Rows, correlations: Correlations, events: list[Event]) -> None:
-    """Add events, up to the first row that has something new to the view."""
+def _decoded(view: View, rows: Rows) -> Iterator[Event]:
+    """One at a time: a page of live objects would keep the garbage collector busy."""
     kinds, streams = view.memo, view.streams
+    correlations: Correlations = {None: None}
     gaps: tuple[Unreadable, ...]
     for row in rows:
         position, stream, version, time, own, kind, correlation, layout, detail, parts, _ = row
+        shape = kind, layout, parts[_HEADER]
         try:
-            known, name, related = kinds[kind, layout, parts[_HEADER]], streams[stream], correlations[correlation]
+            known, name, related = kinds[shape], streams[stream], correlations[correlation]
         except KeyError:
-            return
+            known = None
+        if known is None:
+            correlations = _learn(view, rows)
+            known, name, related = kinds[shape], streams[stream], correlations[correlation]
         seals, provenance, gaps = known.seals, known.provenance, ()
         try:
             if len(seals) == 1:
@@ -106,9 +105,7 @@ def _decode(view: View, rows: Rows, correlations: Correlations, events: list[Eve
                 data, metadata, gaps, provenance = _open(view, row, known)
         except (InvalidTag, ValueError, msgspec.DecodeError):
             data, metadata, gaps, provenance = _open(view, row, known)
-        events.append(
-            Event(position, name, version, kind, data, metadata, related, gaps, time, own, detail, provenance)
-        )
+        yield Event(position, name, version, kind, data, metadata, related, gaps, time, own, detail, provenance)
 
 
 def _open(view: View, row: Any, known: _Kind) -> tuple[Any, Any, tuple[Unreadable, ...], Provenance]:

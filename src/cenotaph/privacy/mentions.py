@@ -15,7 +15,7 @@ from cenotaph.log.view import View
 from cenotaph.privacy.masking import Masker
 from cenotaph.proofs import control
 from cenotaph.proofs.control import Named, is_control
-from cenotaph.proofs.record import Record, frame, split_parts
+from cenotaph.proofs.record import FRAME_SIZE, Record, split_frames, split_parts, to_record
 
 # A subject's own name is a forget's business, a replacement is reached through its event, and the rest are in force.
 _PASSED_OVER = {
@@ -29,7 +29,6 @@ _PASSED_OVER = {
     )
 }
 _EXCERPTS = 3
-_FRAME = len(frame(b""))
 
 
 @dataclass(frozen=True, slots=True, repr=False)
@@ -87,18 +86,20 @@ def keys_of(view: View, subject: int) -> set[bytes]:
 
 
 def _candidates(view: View, records: list[Record], masker: Masker) -> Iterator[Record]:
-    """Without the records of one part that open and cannot hold the text, which is nearly all of them."""
+    """Without the records whose parts all open and cannot hold the text, which is nearly all of them."""
     kinds = {(record.type, record.layout): record for record in records}
     obstacles = view.obstacles({keys for record in kinds.values() for keys in record.shape.parts})
     seals = {}
     for kind, record in kinds.items():
-        if len(needs := record.shape.parts) == 1 and not obstacles[needs[0]]:
-            header = record.parts[_FRAME : _FRAME + HEADER_SIZE]
-            if header and not view.state.keys(needs[0])[needs[0][0]].revised:
-                seals[kind] = view.seal(record.type, record.shape.schema_version, 0, needs[0], header)
+        shape, header = record.shape, record.parts[FRAME_SIZE : FRAME_SIZE + HEADER_SIZE]
+        if not any(obstacles[keys] or view.state.key(keys[0]).revised for keys in shape.parts):
+            seals[kind] = [view.seal(record.type, shape.schema_version, *it, header) for it in enumerate(shape.parts)]
     for record in records:
         try:
-            if not masker.may_be_in(seals[record.type, record.layout].open(record.id, record.parts[_FRAME:])):
+            for seal, part in zip(seals[record.type, record.layout], split_frames(record.parts), strict=True):
+                if masker.may_be_in(seal.open(record.id, part)):
+                    break
+            else:
                 continue
         except (KeyError, InvalidTag, ValueError):
             pass  # `hits_in` knows what to make of it.
@@ -109,7 +110,7 @@ def search(
     log: Log, masker: Masker, within: int | None, last: int, progress: Callable[[int, int], None] | None
 ) -> Iterator[Hit]:
     """`within` is the number of the one subject whose records are searched."""
-    everything = (list(map(Record._make, rows)) for rows in log.records.pages(0, last + 1))
+    everything = (list(map(to_record, rows)) for rows in log.records.pages(0, last + 1))
     for records in (
         everything if within is None else sealed_under(log.records, keys_of(log.view(), within), 0, last + 1)
     ):

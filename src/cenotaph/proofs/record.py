@@ -14,6 +14,7 @@ MAX_PARTS = 1024
 HASH_SIZE = 32
 SIGNATURE_SIZE = 64
 ID_SIZE = 16
+FRAME_SIZE = 4
 NO_ID = bytes(ID_SIZE)
 END_OF_TIME = 253_402_300_800_000_000
 """The year 10000, in microseconds since 1970. Every recording time is before it."""
@@ -213,12 +214,12 @@ def join_parts(parts: Sequence[bytes]) -> bytes:
 
 def split_frames(raw: bytes) -> list[bytes]:
     """Raises: ValueError: The bytes are not a run of frames."""
-    parts, at = [], 0
-    while at < len(raw):
-        start = at + _U32.size
+    parts, at, end = [], 0, len(raw)
+    while at < end:
+        start = at + FRAME_SIZE
         at = start + int.from_bytes(raw[at:start])
         parts.append(raw[start:at])
-    if at != len(raw):
+    if at != end:
         raise ValueError("the sealed parts are not framed")
     return parts
 
