@@ -67,7 +67,9 @@ class Peer(_Contender):
                 "POSTGRES_PORT": str(parts.port),
                 "POSTGRES_USER": parts.username,
                 "POSTGRES_PASSWORD": "unused",
-                "POSTGRES_POOL_SIZE": "16",
+                # Enough for 16 threads, and few enough at the start for 8 processes to share one server.
+                "POSTGRES_POOL_SIZE": "8",
+                "POSTGRES_MAX_OVERFLOW": "8",
             }
         self.open()
 
