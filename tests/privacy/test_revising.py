@@ -87,10 +87,13 @@ def test_a_mask_that_a_model_refuses_reads_as_erased_and_stops_no_reader(local_s
         phone: str = Field(pattern=r"^\d+$")
 
     store = local_site.create(registry=Registry(Called))
-    store.append("calls", [NewEvent.of(Called(phone=phone), subject="marta") for phone in ("4711", "99")])
+    store.append(
+        "calls", [NewEvent.of(Called(phone=it), subject="marta", metadata={"to": it}) for it in ("4711", "99")]
+    )
     store.privacy.redact("4711", **WHY)
 
     assert [type(event.data) for event in store.read("calls")] == [Erased, Called]
+    assert [event.metadata for event in store.read("calls")] == [{"to": "[redacted]"}, {"to": "99"}]
 
 
 def test_forgetting_with_mentions_does_both(site, store):

@@ -225,10 +225,10 @@ class Event(msgspec.Struct, frozen=True):
         """This event as if it had been recorded with other data."""
         return replace(self, data=data, _provenance=replace(self._provenance, revised=False))
 
-    def blanked(self) -> "Event":
-        """This event with its payload erased, for when what is left of its record no longer makes it."""
+    def blanked(self, metadata: Any = None) -> "Event":
+        """This event with its data erased and this metadata, for when what is left of its record no longer makes it."""
         own = replace(self._provenance, plain=None)
-        return replace(self, data=Erased(), metadata=None, _gaps=(Erased(),), _provenance=own)
+        return replace(self, data=Erased(), metadata=metadata, _gaps=(Erased(),), _provenance=own)
 
     def to_dict(self) -> dict[str, Any]:
         """The event as JSON values. What cannot be read is None, and `erased`, `restricted` and `lost` say why."""

@@ -122,7 +122,7 @@ class Registry:
             risen = list(self._rise((event.type, event.schema_version), Shaped(event.data)))
         except SchemaError as error:
             if event.revised and not isinstance(event.data, Unreadable):
-                return self.upcast(event.blanked())
+                return self.upcast(event.blanked(event.metadata))
             raise SchemaError(f"position {event.position}: {error}") from None
         return [
             event.recast(name, version, data, shaped.data, filled, index)
