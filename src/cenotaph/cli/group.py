@@ -11,7 +11,7 @@ import click
 
 from cenotaph import errors
 from cenotaph.cli.common import BAD_INPUT, FAILED, NOT_DONE, NOT_FOUND, UNAVAILABLE
-from cenotaph.cli.output import choose_json, note, result
+from cenotaph.cli.output import choose_json, note, note_approval, result
 
 _EXIT_CODES: dict[type[Exception], int] = {
     errors.InputError: BAD_INPUT,
@@ -72,7 +72,7 @@ class Group(click.Group):
         except errors.ApprovalPendingError as error:
             result({"status": "awaiting_approval", "intent": error.intent})
             note(f"Not done yet: {error}")
-            note(f"Someone else can approve it with: cenotaph approvals grant {error.intent} --reason TEXT")
+            note_approval(error.intent)
             sys.exit(NOT_DONE)
         except errors.CenotaphError as error:
             note(f"Error: {error}")

@@ -46,6 +46,10 @@ def note(text: str) -> None:
     click.echo(inert(text), err=True)
 
 
+def note_approval(intent: object) -> None:
+    note(f"Someone else can approve it with: cenotaph approvals grant {intent} --reason TEXT")
+
+
 def when(time: datetime) -> str:
     return f"{time.astimezone(UTC):%Y-%m-%d %H:%M:%S}"
 

@@ -9,7 +9,7 @@ import click
 
 from cenotaph.cli import output
 from cenotaph.cli.common import FAILED, NOT_DONE, Place, by_option
-from cenotaph.cli.output import note, readable
+from cenotaph.cli.output import note, note_approval, readable
 
 if TYPE_CHECKING:
     from cenotaph.agents import Activity, Backend
@@ -55,7 +55,7 @@ def _execute(store: "Backend", name: str, program: Callable[[Any], Any], actor: 
         code = 0
     except ApprovalPendingError as error:
         report |= {"status": "waiting", "intent": str(error.intent)}
-        note(f"Someone else can approve it with: cenotaph approvals grant {error.intent} --reason TEXT")
+        note_approval(error.intent)
     except agents.InDoubtError as error:
         report |= {"status": "in_doubt", "call": error.position}
         note(f"Find out whether it happened, then: cenotaph settle {error.position} --happened or --not-happened")

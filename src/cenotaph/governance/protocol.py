@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from cenotaph.errors import ConflictError, ContractError, DeniedError, InputError, StaleSourceError
+from cenotaph.errors import ConflictError, ContractError, DeniedError, InputError
 from cenotaph.governance import actors, context, deciding
 from cenotaph.governance.deciding import Inputs, Matter, Ruling, Stage
 from cenotaph.governance.declarations import APPROVE
@@ -98,8 +98,8 @@ class Protocol:
         journal, call = self.journal, request.call
         if request.seen is not None and request.seen > journal.at:
             raise InputError("`seen` is a position that the log has not reached")
-        if request.derived_at is not None and (tombstone := journal.view.last_tombstone) > request.derived_at:
-            raise StaleSourceError(f"the sources were read before the tombstone at position {tombstone}")
+        if request.derived_at is not None:
+            journal.view.require_fresh(request.derived_at)
         actor = journal.actor(request.actor)
         keys, subjects = journal.seal_for(request.subjects, request.purpose)
         encoded = call.encode()

@@ -8,7 +8,7 @@ from types import NoneType
 
 import msgspec
 
-from cenotaph.errors import ConflictError, NotFoundError, StaleSourceError, StaleStreamError
+from cenotaph.errors import ConflictError, NotFoundError, StaleStreamError
 from cenotaph.log import names, payload, sealing
 from cenotaph.log.batch import Batch, Holder, Holding
 from cenotaph.log.drafts import ACTING, Append, Cause, Draft, Fingerprint, Form
@@ -75,8 +75,8 @@ class Appending:
             batch.look_up(wanted, subjects)
             self._cast(uncast, batch.enrol(holders))
         streams = [*map(self._stream, appends)]
-        # Most ids are stored as they are given.
-        ids = [self._ids(it.drafts) if given - _STORED else [*map(_ids_of, it.drafts)] for it in appends]
+        stored = given <= _STORED  # Most ids are stored as they are given.
+        ids = [[*map(_ids_of, it.drafts)] if stored else self._ids(it.drafts) for it in appends]
         chosen = [own for own, _, _ in compress(chain.from_iterable(ids), map(_chosen, drafts))]
         if chosen:
             self.recorded = {} if self._hopeful else self._view.records.with_ids(chosen)
@@ -189,8 +189,8 @@ class Appending:
         if version > start or not repeated:
             if (expected := append.expected_version) is not None and expected != start - len(repeated):
                 raise StaleStreamError(expected, start)
-            if append.derived_at is not None and (tombstone := self._view.last_tombstone) > append.derived_at:
-                raise StaleSourceError(f"the sources were read before the tombstone at position {tombstone}")
+            if append.derived_at is not None:
+                self._view.require_fresh(append.derived_at)
         if stream:
             self._batch.versions[stream] = version
         last = (record.version, record.position) if record else (version, new.position if ids else None)

@@ -93,4 +93,4 @@ class Chain:
             detail += self._sign(signed_message(unsigned))
         self.add(stream, version, own, kind, None, layout, detail, parts, key)
         self.writes.marks += zip(topics(shape, body), repeat(at))
-        return to_record(self._rows[-1][1:])
+        return self.last()

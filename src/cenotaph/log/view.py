@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
-from cenotaph.errors import CorruptError, FormatError, KeyMissingError, SubjectErasedError
+from cenotaph.errors import CorruptError, FormatError, KeyMissingError, StaleSourceError, SubjectErasedError
 from cenotaph.keys.base import Absent
 from cenotaph.keys.cache import LIFETIME_SECONDS, Secrets
 from cenotaph.log import names, sealing
@@ -59,6 +59,11 @@ class View:
     @cached_property
     def last_tombstone(self) -> int:
         return record.position if (record := self.records.last(type=Removal.kind)) else 0
+
+    def require_fresh(self, derived_at: int) -> None:
+        """Refuse what was made from a read that a tombstone has followed."""
+        if self.last_tombstone > derived_at:
+            raise StaleSourceError(f"the sources were read before the tombstone at position {self.last_tombstone}")
 
     # Keys
 
