@@ -66,7 +66,7 @@ def test_this_release_still_reads_the_worked_example(tmp_path):
     lines = [{"format": "cenotaph-bundle/1", "records": 6}, *lines, {"checkpoint": NOTE}]
     (tmp_path / "bundle").write_text("\n".join(map(json.dumps, lines)))
     link, header = it["first_link"], it["part"][:5]
-    seal = sealing.Seal(
+    seal = sealing.Seal.of(
         sealing.cipher_for(link, [it["secret"]], header), header, link, "Said", 1, 0, (*event.erasable,)
     )
 

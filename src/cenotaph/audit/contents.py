@@ -1,7 +1,7 @@
 """The check of what lies outside the hash: sealed parts, the key column and the side tables."""
 
 import struct
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from hashlib import sha256
 from itertools import chain
 from operator import itemgetter
@@ -111,9 +111,9 @@ class Contents:
         self.purged = 0
         self._singled_out = self.removals.any_parts()
         self.cited: dict[bytes, int] = {}
-        self._layouts: dict[bytes, tuple[bytes | None, int, set[bytes]]] = {}
+        self._layouts: dict[bytes, tuple[bytes | None, int, Collection[bytes]]] = {}
 
-    def _learn(self, layout: bytes) -> tuple[bytes | None, int, set[bytes]]:
+    def _learn(self, layout: bytes) -> tuple[bytes | None, int, Collection[bytes]]:
         """A layout's key column, the number of its parts if no removal covers their keys, and its marks."""
         if len(self._layouts) > _CACHED_LAYOUTS:
             self._layouts.clear()

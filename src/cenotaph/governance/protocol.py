@@ -10,12 +10,11 @@ from cenotaph.errors import ConflictError, ContractError, DeniedError, InputErro
 from cenotaph.governance import actors, context, deciding
 from cenotaph.governance.deciding import Inputs, Matter, Ruling, Stage
 from cenotaph.governance.declarations import APPROVE
-from cenotaph.governance.intents import Call, Case, Request
+from cenotaph.governance.intents import Case, Request
 from cenotaph.governance.journal import Drafting, Journal
 from cenotaph.governance.policy import PolicySet
 from cenotaph.governance.questions import Question
 from cenotaph.governance.succession import require_successor
-from cenotaph.log import sealing
 from cenotaph.log.batch import Batch
 from cenotaph.log.events import Unreadable
 from cenotaph.proofs import control
@@ -29,10 +28,7 @@ _SECOND = 1_000_000
 
 def call_key(journal: Journal, keys: tuple[bytes, ...], purpose: str, call: bytes) -> bytes:
     """The key of one call's digest. It comes from the subject's key, so the digest says nothing once they are gone."""
-    view, memo = journal.view, (Call, keys, purpose)
-    if memo not in view.memo:
-        view.memo[memo] = sealing.derive(view.state.first_link, view.material(keys), b"call\0" + purpose.encode())
-    return hmac.digest(view.memo[memo], call, "sha256")
+    return journal.view.keyed(keys, b"call\0" + purpose.encode())(call)
 
 
 def call_digest(key: bytes, call: bytes) -> bytes:

@@ -58,7 +58,9 @@ class LocalKeys(KeyStore):
         self._unlocking = threading.RLock()
         # The master key as it is stored, and unlocked.
         self._unlocked: tuple[bytes, bytes] | None = None
-        # By process, tenant and scope, under the folder's lock: keys given out, and the ids of those made ahead.
+        # What opened the slots last.
+        self._keyring: Keyring | None = None
+        # By process, tenant and scope: keys given out, and the ids of those made ahead.
         self._given: Counter[tuple[int, str, Scope]] = Counter()
         self._stock: dict[tuple[int, str, Scope], list[bytes]] = {}
 
@@ -83,27 +85,33 @@ class LocalKeys(KeyStore):
     def create(self, tenant: str, scope: Scope, count: int) -> dict[bytes, bytes]:
         """A process that makes many keys makes some ahead, so that most calls wait for no disk."""
         which = os.getpid(), tenant, scope
-        made: dict[bytes, bytes] = {}
-        with self._slots(write=True) as slots:
-            stock = self._stock.setdefault(which, [])
-            while stock and len(made) < count:
-                # A restore may have taken it, so it is read again.
-                if isinstance(secret := slots.get(Label.of(Kind.SECRET, key := stock.pop(), tenant)), bytes):
-                    made[key] = secret
-            if short := count - len(made):
-                ahead = min(self._given[which] // 16, _MOST_IN_STOCK)
+        stock, taken = self._stock.setdefault(which, []), list[bytes]()
+        with suppress(IndexError):
+            while len(taken) < count:
+                taken.append(stock.pop())
+        # A restore may have taken some, so they are read again.
+        made = {key: secret for key, secret in self.fetch(tenant, taken).items() if isinstance(secret, bytes)}
+        if short := count - len(made):
+            ahead = min(self._given[which] // 16, _MOST_IN_STOCK)
+            with self._slots(write=True) as slots:
                 new = slots.add(tenant, scope, Kind.SECRET, short + ahead)
-                stock += (new.popitem()[0] for _ in range(ahead))
-                made |= new
-            self._given[which] += count
+            stock += [new.popitem()[0] for _ in range(ahead)]
+            made |= new
+        self._given[which] += count
         return made
 
     def fetch(self, tenant: str, ids: Collection[bytes]) -> dict[bytes, bytes | Absent]:
         require_key_ids(ids)
         if not ids:
             return {}
+        # A secret that authenticates is the right one, whatever others are doing. Any other answer needs the lock.
+        if keyring := self._keyring:
+            with suppress(OSError, CorruptError), FileIO(self._slots_file) as file:
+                found = Slots(file.fileno(), keyring).secrets(tenant, ids)
+                if Absent not in map(type, found.values()):
+                    return found
         with self._slots() as slots:
-            return {key: slots.get(Label.of(Kind.SECRET, key, tenant)) for key in ids}
+            return slots.secrets(tenant, ids)
 
     def destroy(self, tenant: str, ids: Collection[bytes]) -> set[bytes]:
         require_erasable(ids)
@@ -183,7 +191,7 @@ class LocalKeys(KeyStore):
                 if slots.keyring.master.previous is not None:
                     self._finish_rotation(slots)
                 master, key = slots.keyring.successor(passphrase)
-                self._unlocked = master.key, key
+                self._unlocked, self._keyring = (master.key, key), None
                 files.write(self._folder / MASTER_FILE, master.encode())
                 slots.keyring = Keyring(master, key)
                 self._finish_rotation(slots)
@@ -193,7 +201,7 @@ class LocalKeys(KeyStore):
             pass
 
     def close(self) -> None:
-        self._unlocked = self._known = None
+        self._unlocked = self._known = self._keyring = None
 
     def _anchor(self, tenant: str) -> Anchor | None:
         try:
@@ -236,8 +244,9 @@ class LocalKeys(KeyStore):
                     if write and master.previous is not None:
                         # A killed rotation may not have flushed the key that this write will depend on.
                         files.sync(self._folder)
+                    self._keyring = keyring = Keyring(master, key)
                     with FileIO(self._slots_file, "r+" if write else "r") as file:
-                        yield Slots(file.fileno(), Keyring(master, key))
+                        yield Slots(file.fileno(), keyring)
                     return
             self._unlock(self._passphrase)
 

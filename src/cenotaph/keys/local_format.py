@@ -6,7 +6,8 @@ import struct
 import unicodedata
 from collections.abc import Callable
 from enum import IntEnum
-from typing import Annotated, NamedTuple
+from functools import lru_cache
+from typing import Annotated
 
 import msgspec
 from cryptography.exceptions import InvalidTag
@@ -46,7 +47,7 @@ class Kind(IntEnum):
     CHECKPOINT = 2
 
 
-class Label(NamedTuple):
+class Label(msgspec.Struct, frozen=True):
     """Whose key a slot holds, and what for."""
 
     kind: int
@@ -200,6 +201,7 @@ def decode_anchor(content: bytes) -> Anchor:
     return Anchor(stored.note, stored.revision)
 
 
+@lru_cache(maxsize=256)
 def _digest(tenant: str) -> bytes:
     return hashlib.sha256(tenant.encode()).digest()
 

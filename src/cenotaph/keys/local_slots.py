@@ -1,7 +1,7 @@
 """The local key store's slot file. The caller holds the folder's lock, and flushes what it overwrites."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from cenotaph.keys.base import SECRET_SIZE, Absent
 from cenotaph.keys.local_format import SLOT_SIZE, Keyring, Kind, Label, claimed_label, new_key_id, slot_number
@@ -36,6 +36,9 @@ class Slots:
         if not ours:
             return Absent.MISSING
         return secret or Absent.DESTROYED
+
+    def secrets(self, tenant: str, ids: Iterable[bytes]) -> dict[bytes, bytes | Absent]:
+        return {key: self.get(Label.of(Kind.SECRET, key, tenant)) for key in ids}
 
     def holds(self, label: Label) -> bool:
         """Say whether the key has a slot. Damage to the secret must not stand in the way of destroying it."""

@@ -1,6 +1,6 @@
 """Users' events, sealed and chained into a batch."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from hashlib import sha256
 from itertools import chain, compress, repeat
 from operator import attrgetter, itemgetter
@@ -28,7 +28,7 @@ class Mould(msgspec.Struct, frozen=True):
     layout: bytes
     seals: list[Seal]
     key: bytes | None
-    topics: set[bytes]
+    topics: Collection[bytes]
     name_keys: tuple[bytes, ...]
     """What a name is sealed under when this event is the first to use it."""
     actor_key: bytes | None
@@ -154,12 +154,7 @@ class Appending:
 
     def _id_key(self, form: Form) -> names.Keyed:
         view, mould = self._view, self._moulds[form]
-        memo = (Fingerprint, mould.name_keys)
-        keyed: names.Keyed | None = view.memo.get(memo)
-        if keyed is None:
-            secrets = view.material(mould.name_keys) if mould.key else [view.naming_key]
-            keyed = view.memo[memo] = names.Keyed(sealing.derive(view.state.first_link, secrets, b"id\0"))
-        return keyed
+        return view.keyed(mould.name_keys if mould.key else (view.state.trust.genesis.naming_key,), b"id\0")
 
     def _append(self, append: Append, stream: int, ids: list[Ids], nonces: Iterator[bytes]) -> Appended:
         new, moulds, recorded, twins = self._batch.chain, self._moulds, self.recorded, self._twins

@@ -4,7 +4,9 @@ import struct
 from collections.abc import Iterable, Iterator
 from operator import itemgetter
 from os import urandom
+from typing import Self
 
+import msgspec
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 from cryptography.hazmat.primitives.hashes import SHA256
@@ -14,6 +16,8 @@ SUITE = 1
 HEADER_SIZE = 5
 _NONCE_SIZE = 12
 NONCE_END = HEADER_SIZE + _NONCE_SIZE
+
+_sizes = struct.Struct(">HIBH").pack
 
 
 def header_for(position: int) -> bytes:
@@ -34,25 +38,20 @@ def cipher_for(log: bytes, secrets: Iterable[bytes], header: bytes) -> AESGCM:
     return AESGCM(derive(log, secrets, b"part\0" + header))
 
 
-class Seal:
+class Seal(msgspec.Struct, frozen=True, gc=False):
     """Seals and opens one part of any record of one type and layout."""
 
-    __slots__ = ("cipher", "context", "header")
+    cipher: AESGCM
+    header: bytes
+    context: bytes
+    """The associated data, up to the record's id."""
 
-    def __init__(
-        self,
-        cipher: AESGCM,
-        header: bytes,
-        log: bytes,
-        kind: str,
-        schema_version: int,
-        index: int,
-        keys: tuple[bytes, ...],
-    ) -> None:
-        self.cipher, self.header = cipher, header
-        sizes = struct.pack(">HIBH", index, schema_version, len(kind), len(keys))
-        self.context = b"".join((log, header, sizes, kind.encode("ascii"), *keys))
-        """The associated data, up to the record's id."""
+    @classmethod
+    def of(
+        cls, cipher: AESGCM, header: bytes, log: bytes, kind: str, version: int, index: int, keys: tuple[bytes, ...]
+    ) -> Self:
+        sizes = _sizes(index, version, len(kind), len(keys))
+        return cls(cipher, header, b"".join((log, header, sizes, kind.encode("ascii"), *keys)))
 
     def close(self, record_id: bytes, plaintext: bytes, nonce: bytes | None = None) -> bytes:
         """`nonce` must be a new one from `nonces`."""

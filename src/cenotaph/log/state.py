@@ -43,7 +43,7 @@ class Key(msgspec.Struct, frozen=True, gc=False):
 class Marked(msgspec.Struct, frozen=True, gc=False):
     record: Record
     body: Body
-    topics: set[bytes]
+    topics: Collection[bytes]
 
 
 class State:

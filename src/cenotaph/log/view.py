@@ -8,8 +8,9 @@ from collections.abc import Collection, Iterable
 from functools import cached_property
 from hashlib import sha256
 from itertools import chain, filterfalse
-from typing import Any, NamedTuple
+from typing import Any
 
+import msgspec
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
@@ -31,7 +32,7 @@ _MISSING = "the key store has no key {}, and no record of destroying it: check t
 Name = tuple[names.Kind, str]
 
 
-class Entry(NamedTuple):
+class Entry(msgspec.Struct, frozen=True, gc=False):
     """A name's place in the directory: the record that introduced it."""
 
     position: int
@@ -105,14 +106,20 @@ class View:
         return found
 
     def seal(self, kind: str, schema_version: int, index: int, keys: tuple[bytes, ...], header: bytes) -> Seal:
-        log, which = self.state.first_link, (Seal, kind, schema_version, index, keys, header)
-        seal: Seal | None = self.memo.get(which)
+        seal: Seal | None = self.memo.get(which := (kind, schema_version, index, keys, header))
         if seal is None:
-            cipher = self._ciphers.get((keys, header))
+            log, cipher = self.state.first_link, self._ciphers.get((keys, header))
             if cipher is None:
                 cipher = self._ciphers[keys, header] = sealing.cipher_for(log, self.material(keys), header)
-            seal = self.memo[which] = Seal(cipher, header, log, kind, schema_version, index, keys)
+            seal = self.memo[which] = Seal.of(cipher, header, log, kind, schema_version, index, keys)
         return seal
+
+    def keyed(self, keys: tuple[bytes, ...], purpose: bytes) -> names.Keyed:
+        """A keyed hash for one purpose, whose values say nothing once any of these keys is gone."""
+        keyed: names.Keyed | None = self.memo.get(which := (names.Keyed, keys, purpose))
+        if keyed is None:
+            keyed = self.memo[which] = names.Keyed(sealing.derive(self.state.first_link, self.material(keys), purpose))
+        return keyed
 
     # Parts
 
@@ -151,12 +158,8 @@ class View:
     # The directory
 
     @cached_property
-    def naming_key(self) -> bytes:
-        return self.material([self.state.trust.genesis.naming_key])[0]
-
-    @cached_property
     def _naming(self) -> names.Keyed:
-        return names.Keyed(self.naming_key)
+        return names.Keyed(*self.material([self.state.trust.genesis.naming_key]))
 
     def tag(self, kind: names.Kind, name: str) -> bytes:
         return names.tag(self._naming, kind, name)

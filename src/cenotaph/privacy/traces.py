@@ -5,7 +5,6 @@ it is sealed under the trace's provisional key, which is attributed to everyone 
 Attributions join keys to people and never people to people, which is why a writer may cause them.
 """
 
-import hmac
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
@@ -16,7 +15,7 @@ from typing import NamedTuple
 
 from cenotaph.governance.boundary import Boundary, CrossingError
 from cenotaph.governance.protocol import Protocol
-from cenotaph.log import drafts, names, sealing
+from cenotaph.log import drafts, names
 from cenotaph.log.appending import Appending
 from cenotaph.log.drafts import PROVISIONAL, Append, Draft, Owner
 from cenotaph.log.state import Key
@@ -234,10 +233,7 @@ class _Intake:
 
     def _fingerprint(self, key: bytes, digest: bytes) -> bytes:
         """A log record has no id. This one comes from its content, under a key that goes when the content does."""
-        view, memo = self._view, (LOG, key)
-        if memo not in view.memo:
-            view.memo[memo] = sealing.derive(view.state.first_link, view.material([key]), b"log record\0")
-        return names.with_version(hmac.digest(view.memo[memo], digest, "sha256")[:16], 4)
+        return names.with_version(self._view.keyed((key,), b"log record\0")(digest)[:16], 4)
 
     def _appends(self) -> list[Append]:
         batch, listed = self._batch, []

@@ -5,7 +5,7 @@ in its record's transaction and never changes, so opening a store replays nothin
 the table by folding again. What a mark means is always read from the record that it points to.
 """
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 from cenotaph.proofs import control
 from cenotaph.proofs.control import Body, Completion, KeyAdded, Named, Removal, Restore
@@ -59,18 +59,19 @@ class Topic:
     RESTORED = _Prefix(b"z")
 
 
-def topics(layout: Layout, body: Body | None = None) -> set[bytes]:
-    """The marks that a record leaves.
+def topics(layout: Layout, body: Body | None = None) -> Collection[bytes]:
+    """The marks that a record leaves, each once.
 
     Raises:
         ValueError: The body contradicts itself.
     """
     # The first erasable key has a column of its own, which keeps plain events to a single row.
     alone = len(layout.parts) == 1 == len(layout.parts[0])
-    found = set() if alone else {*map(Topic.KEY_USED.of, layout.erasable_keys()[1:])}
+    found = [] if alone else [*map(Topic.KEY_USED.of, layout.erasable_keys()[1:])]
     if body is not None:
-        found.update(_said(layout.actor, body))
-    return found
+        found += _said(layout.actor, body)
+    # Many are kept, and the garbage collector passes over a dict of bytes, as it does not over a set.
+    return dict.fromkeys(found)
 
 
 def _said(actor: int, body: Body) -> Iterator[bytes]:

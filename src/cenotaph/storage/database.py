@@ -82,8 +82,11 @@ class Connection(ABC):
         except self.taken:
             added = False
         if not at_once:
-            self.execute("COMMIT" if added else "ROLLBACK")
+            self.end(commit=added)
         return added
+
+    def end(self, *, commit: bool) -> None:
+        self.execute("COMMIT" if commit else "ROLLBACK")
 
     @abstractmethod
     def lazy_cursor(self) -> Any: ...
@@ -203,7 +206,7 @@ class Database(ABC):
         try:
             connection.begin(lock)
             yield connection
-            connection.execute("COMMIT")
+            connection.end(commit=True)
         except BaseException as error:
             self._discard(connection, error)
             raise
@@ -237,7 +240,7 @@ class Database(ABC):
         """Leave no transaction open, and raise a driver's error as ours."""
         if isinstance(error, CenotaphError):
             with suppress(self.driver_error):
-                connection.execute("ROLLBACK")
+                connection.end(commit=False)
                 self._release(connection)
                 return
         connection.close()

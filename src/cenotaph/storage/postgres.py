@@ -8,7 +8,7 @@ from itertools import accumulate
 from typing import Any
 
 import psycopg
-from psycopg import errors
+from psycopg import errors, pq
 from psycopg.types.numeric import Int8BinaryDumper
 from sqlalchemy import ClauseElement, Engine, NullPool, Table, create_engine, text
 from sqlalchemy.dialects.postgresql.psycopg import dialect
@@ -133,6 +133,11 @@ class _Connection(Connection):
             self.execute("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")
         else:
             self.execute(f"BEGIN; SELECT pg_advisory_xact_lock({_LOCK_SPACE}, {lock:d}); SELECT {_wake(f'{lock:d}')}")
+
+    def end(self, *, commit: bool) -> None:
+        # If the driver sees a rollback, it has every statement planned again. So it sees only one that failed.
+        if commit or self._driver.pgconn.exec_(b"ROLLBACK").status != pq.ExecStatus.COMMAND_OK:
+            super().end(commit=commit)
 
     def close(self) -> None:
         self._driver.close()
