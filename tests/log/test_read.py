@@ -1,6 +1,7 @@
 """Reading: filters, directions and pages."""
 
 import itertools
+import random
 import uuid
 from datetime import UTC, datetime
 
@@ -17,6 +18,19 @@ WORK = uuid.UUID(int=7)
 
 def counting(count, **envelope):
     return [NewEvent("Counted", n, subject="ada", **envelope) for n in range(count)]
+
+
+def fetches(monkeypatch):
+    """A list of the rows that are fetched from now on."""
+    fetched, page = [], Records.page
+
+    def spy(*arguments, **options):
+        rows, more = page(*arguments, **options)
+        fetched.extend(rows)
+        return rows, more
+
+    monkeypatch.setattr(Records, "page", spy)
+    return fetched
 
 
 def test_every_pair_of_filters_gives_what_filtering_the_whole_log_does(store):
@@ -55,6 +69,42 @@ def test_every_pair_of_filters_gives_what_filtering_the_whole_log_does(store):
         assert list(store.read_all(**one, **other)) == wanted
         assert list(store.read_all(**one, **other, backwards=True)) == wanted[::-1]
         assert list(store.read("main", **one, **other, backwards=True, limit=PAGE + 1)) == in_stream[::-1][: PAGE + 1]
+
+
+def test_rare_events_of_a_long_stream_are_found_without_fetching_the_rest(store, monkeypatch):
+    """Each filter is rare in one stretch of the stream and common in another, and common outside it."""
+    rng = random.Random(0)
+    for odds in ((0.01, 0.9), (0.9, 0.01), (0.01, 0.01), (0.9, 0.9), (0, 0)):
+        for stream, (typed, hers), count in (("main", odds, 3 * PAGE), ("side", (0.5, 0.5), PAGE // 4)):
+            kinds = [("AB"[rng.random() >= typed], "ada" if rng.random() < hers else "bram") for _ in range(count)]
+            store.append(stream, [NewEvent(kind, 0, subject=who, correlation_id=kind) for kind, who in kinds])
+    store.append("main", [NewEvent("Last", 0, subject="cas")])
+    log, fetched = list(store.read_all()), fetches(monkeypatch)
+    main = [event for event in log if event.stream == "main"]
+
+    for filters in ({"type": "A"}, {"subject": "ada"}, {"correlation_id": "A", "subject": "ada"}):
+        kind, who = filters.get("type") or filters.get("correlation_id"), filters.get("subject")
+        meets = [event for event in log if kind in (None, event.type) and who in (None, *event.subjects)]
+        for after, before in ((0, len(main) + 9), (PAGE, 14 * PAGE), sorted(rng.sample(range(len(main)), 2))):
+            wanted = [event for event in meets if event.stream == "main" and after < event.version < before]
+            assert list(store.read("main", after, before=before, **filters)) == wanted
+            assert list(store.read("main", after, before=before, backwards=True, **filters)) == wanted[::-1]
+        assert list(store.read_all(**{"type": "A"} | filters)) == [event for event in meets if event.type == "A"]
+
+    for filters in ({"type": "Last"}, {"subject": "cas"}, {"since": main[-1].time}):
+        fetched.clear()
+        assert list(store.read("main", **filters)) == main[-1:]
+        assert len(fetched) < 2 * PAGE
+
+
+def test_reads_by_time_are_exact_at_every_moment(store):
+    for n in range(60):
+        store.append("ab"[n % 3 > 0], counting(1 + n % 4))
+    log = list(store.read_all())
+
+    for moment in {event.time for event in log}:
+        assert list(store.read_all(since=moment)) == [event for event in log if event.time >= moment]
+        assert list(store.read("b", until=moment)) == [it for it in log if it.stream == "b" and it.time < moment]
 
 
 def test_bounds_are_exclusive_versions_in_a_stream_and_positions_in_the_log(store):
@@ -98,14 +148,8 @@ def test_control_records_come_only_on_request(store):
 
 def test_a_read_fetches_a_page_only_when_it_is_needed(store, monkeypatch):
     store.append("a", counting(3 * PAGE))
-    fetched, page = [], Records.page
+    fetched = fetches(monkeypatch)
 
-    def spy(*arguments, **options):
-        rows, more = page(*arguments, **options)
-        fetched.extend(rows)
-        return rows, more
-
-    monkeypatch.setattr(Records, "page", spy)
     events = store.read("a")
     assert not fetched
     assert next(events).data == 0

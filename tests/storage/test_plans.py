@@ -5,7 +5,9 @@ from contextlib import closing
 import pytest
 
 from cenotaph import NewEvent
+from cenotaph.log.selection import stream_number
 from cenotaph.storage import postgres, sqlite
+from cenotaph.storage.records import END
 from tests.stores import Site
 
 EVENTS = 12_000
@@ -49,6 +51,12 @@ def test_look_ups_do_not_walk_the_log(database, request, tmp_path, monkeypatch):
         for filters in ({"subject": f"u{n}"}, {"correlation_id": f"c{n}"}, {"type": f"T{n}"}, {"type": [f"T{n}", "X"]}):
             for backwards in (False, True):
                 assert len(list(store.read_all(**filters, backwards=backwards))) == 40
+        since = next(store.read(f"s{n}")).time
+        assert next(store.read_all(since=since, limit=1)).time == since
+        assert len(list(store.read(f"s{n}", since=since))) == 40
+        records = store.wiring().log.records
+        number = stream_number(store.wiring().log.view(), f"s{n}")
+        assert len(records.positions("stream", number, 0, END, False)) == records.versions([number])[number] == 40
         assert len(list(store.read(f"s{n}"))) == store.forget(f"u{n}", reason="asked").events == 40
 
     def add(numbers):

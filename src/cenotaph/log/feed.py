@@ -12,8 +12,9 @@ from uuid import UUID
 from cenotaph.errors import NotFoundError
 from cenotaph.log import reader
 from cenotaph.log.events import Event, NewEvent
+from cenotaph.log.indexes import sealed_under
 from cenotaph.log.log import Log
-from cenotaph.log.selection import Query, position_of, sealed_under, stream_number
+from cenotaph.log.selection import Query, position_of, stream_number
 from cenotaph.proofs.control import Removal, is_control
 from cenotaph.proofs.record import Record
 from cenotaph.storage.records import END

@@ -228,7 +228,8 @@ def streams(log: Log, after: int = 0) -> Iterator[StreamInfo]:
     for rows in log.records.pages(after, type=Named.kind):
         view = log.view()
         records = [record for record in map(to_record, rows) if view.state.body(record, Named).of == "stream"]
-        called = stream_names(view, [record.position for record in records])
+        numbers = [record.position for record in records]
+        called, versions = stream_names(view, numbers), log.records.versions(numbers)
         for record in records:
             number = record.position
-            yield StreamInfo(called[number], number, log.records.version(number), moment(record.time))
+            yield StreamInfo(called[number], number, versions[number], moment(record.time))

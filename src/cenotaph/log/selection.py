@@ -4,25 +4,22 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from itertools import chain
-from typing import Any, TypedDict
+from typing import Any, NamedTuple, TypedDict
 from uuid import UUID
 
 from cenotaph.errors import CorruptError, InputError
 from cenotaph.log import drafts, names
 from cenotaph.log.events import EPOCH, Types
+from cenotaph.log.indexes import Source, key_sources, narrowest
 from cenotaph.log.log import Log
 from cenotaph.log.view import View
 from cenotaph.proofs.control import is_control
-from cenotaph.proofs.fold import Topic
-from cenotaph.proofs.record import Record, decode_layout, to_record
-from cenotaph.storage import tables
+from cenotaph.proofs.record import decode_layout
 from cenotaph.storage.database import Rows
 from cenotaph.storage.records import END, PAGE, Records
 
-Source = tuple[str, Any]
-"""An indexed column and a value in it."""
-
-_FEW_SOURCES = 64
+_WORTH, _PATIENCE = 8, 64
+"""A record that a read gives makes up for this many that it fetches, and it may fetch this many more for nothing."""
 
 
 class Selection(TypedDict, total=False):
@@ -101,42 +98,6 @@ def position_of(view: View, reference: UUID | str) -> int | None:
     return next((record.position for record in view.records.with_ids([stored] if stored else []).values()), None)
 
 
-def key_sources(keys: Collection[bytes]) -> list[Source]:
-    return [source for key in keys for source in (("key_id", key), ("topic", Topic.KEY_USED.of(key)))]
-
-
-def merged(records: Records, sources: list[Source], after: int, before: int, backwards: bool) -> Iterator[list[int]]:
-    """Pages of the positions that any of the sources lists."""
-    if len(sources) > _FEW_SOURCES:
-        yield from _merged_at_once(records, sources, after, before, backwards)
-        return
-    while sources:
-        found = {source: records.positions(*source, after, before, backwards) for source in sources}
-        page = sorted({position for each in found.values() for position in each}, reverse=backwards)[:PAGE]
-        if not page:
-            return
-        yield page
-        after, before = (after, page[-1]) if backwards else (page[-1], before)
-        sources = [s for s, each in found.items() if len(each) == PAGE or (each and after < each[-1] < before)]
-
-
-def _merged_at_once(records: Records, sources: list[Source], after: int, before: int, back: bool) -> list[list[int]]:
-    """Paging each of thousands of sources would take a query for every source and page."""
-    found: set[int] = set()
-    for name in {name for name, _ in sources}:
-        table, values = tables.marks if name == "topic" else tables.events, (v for n, v in sources if n == name)
-        found.update(at for (at,) in records.among(table, name, values, "position") if after < at < before)
-    ordered = sorted(found, reverse=back)
-    return [ordered[start : start + PAGE] for start in range(0, len(ordered), PAGE)]
-
-
-def sealed_under(records: Records, keys: Collection[bytes], after: int, before: int) -> Iterator[list[Record]]:
-    """Pages of the records, control records too, that have a part under one of these keys."""
-    for positions in merged(records, key_sources(keys), after, before, backwards=False):
-        for rows in records.pages(positions=positions):
-            yield list(map(to_record, rows))
-
-
 def select(log: Log, query: Query) -> Iterator[tuple[View, Rows]]:
     """Pages of rows, each with a view of its time. No transaction is held between them."""
     used = log.last_view
@@ -162,92 +123,110 @@ def current(view: View, rows: Rows) -> Rows:
     return [again[row[0]] for row in rows]
 
 
-def _pages(view: View, query: Query) -> Iterator[Rows]:
-    records = view.records
-    # Every condition is a test on rows. One of them also chooses the index.
-    tests: list[Callable[[tuple[Any, ...]], bool]] = []
-    column: dict[str, Any] = {}
-    sources: list[Source] = []
-    if query.types is not None:
-        types = set(query.types)
-        tests.append(lambda row: row[5] in types)
-        sources = [("type", kind) for kind in types]
-        column = dict(sources) if len(types) == 1 else {}
-        if not types:
-            return
+class _Condition(NamedTuple):
+    sources: list[Source]
+    """Where the indexes list the records that meet it. With none, no record does."""
+    test: Callable[[Any], bool]
+
+
+def _conditions(view: View, query: Query) -> list[_Condition]:
+    """Those that usually leave the fewest records come first."""
+    found = []
+    if query.stream is not None:
+        number = stream_number(view, query.stream)
+        found.append(_Condition([("stream", number)] if number else [], lambda row: row[1] == number))
+    if query.correlation_id is not None:
+        value = _stored_id(view, query.correlation_id, "correlation id")
+        found.append(_Condition([("correlation", value)] if value else [], lambda row: row[6] == value))
     if query.subject is not None:
         keys = {key.id for key in view.person_keys(query.subject)}
-        tests.append(lambda row: not keys.isdisjoint(decode_layout(row[7]).keys()))
-        column, sources = {}, key_sources(keys)
-        if not keys:
-            return
-    if query.correlation_id is not None:
-        if not (value := _stored_id(view, query.correlation_id, "correlation id")):
-            return
-        tests.append(lambda row: row[6] == value)
-        column = {"correlation": value}
-    after, before = query.after, END if query.before is None else query.before
-    first = records.first_since(_microseconds(query.since)) if query.since else 1
-    end = records.first_since(_microseconds(query.until)) if query.until else END
-    if query.stream is None:
-        after, before = max(after, first - 1), min(before, end)
-    elif number := stream_number(view, query.stream):
-        column = {"stream": number}
-        if query.since or query.until:
-            tests.append(lambda row: first <= row[0] < end)
-    else:
+        found.append(_Condition(key_sources(keys), lambda row: not keys.isdisjoint(decode_layout(row[7]).keys())))
+    if query.types is not None:
+        types = set(query.types)
+        found.append(_Condition([("type", kind) for kind in types], lambda row: row[5] in types))
+    return found
+
+
+def _meeting(conditions: list[_Condition], rows: Rows) -> Rows:
+    for condition in conditions:
+        rows = [*filter(condition.test, rows)]
+    return rows
+
+
+def _pages(view: View, query: Query) -> Iterator[Rows]:
+    """One index is walked for as long as enough of its records meet the other conditions. Then all are compared."""
+    conditions = _conditions(view, query)
+    sources = [condition.sources for condition in conditions]
+    if not all(sources):
         return
-    size = PAGE if query.limit is None else max(1, min(PAGE, query.limit))
-    listed: Iterable[list[int] | None] = [None]
-    if sources and not column:
-        before = before if query.backwards else min(before, _end(records, column))
-        listed = merged(records, sources, after, before, query.backwards)
-    for positions in listed:
-        for rows in _walk(records, query, after, before, size, positions, column):
-            for test in tests:
-                rows = list(filter(test, rows))
-            if rows:
-                yield rows
+    leading = sources[0] if sources else []
+    rest = _Range(view.records, query, None if query.stream is None else leading[0][1])
+    if len(leading) <= 1:
+        wasted = 0
+        for rows in rest.walk(dict(leading)):
+            if kept := _meeting(conditions[1:], rows):
+                yield kept
+            wasted = max(0, wasted + len(rows) - _WORTH * len(kept))
+            if wasted >= _PATIENCE and rest.more:
+                break
+        else:
+            return
+    for positions in narrowest(view.records, sources, *rest.as_positions(), query.backwards):
+        for rows in rest.walk({}, positions):
+            if kept := _meeting(conditions, rows):
+                yield kept
 
 
-def _walk(
-    records: Records,
-    query: Query,
-    after: int,
-    before: int,
-    size: int,
-    positions: list[int] | None,
-    column: Any,
-) -> Iterator[Rows]:
-    cursor = 2 if "stream" in column else 0
-    more, ended = True, positions is not None
-    while more:
-        rows, more = records.page(
-            after,
-            before,
-            size,
-            backwards=query.backwards,
-            users_only=not (query.control or cursor),
-            whole=False,
-            positions=positions,
-            **column,
-        )
-        # Tests may leave a first small page short of the limit.
-        size = min(PAGE, 8 * size)
-        if more and query.backwards:
-            before = rows[-1][cursor]
-        elif more:
-            after = rows[-1][cursor]
-            if not ended:
-                before, ended = min(before, _end(records, column)), True
-        yield rows
+class _Range:
+    """What a read has yet to cover. In a stream, its bounds are versions."""
 
+    def __init__(self, records: Records, query: Query, stream: int | None) -> None:
+        self._records, self._query, self._stream = records, query, stream
+        self._after, self._before = query.after, END if query.before is None else query.before
+        if query.since:
+            self._after = max(self._after, records.count_before("time", _microseconds(query.since), stream))
+        if query.until:
+            self._before = min(self._before, records.count_before("time", _microseconds(query.until), stream) + 1)
+        self._size = PAGE if query.limit is None else max(1, min(PAGE, query.limit))
+        self._ended = query.backwards
+        self.more = True
 
-def _end(records: Records, column: dict[str, Any]) -> int:
-    """A read ends where the log did when it began, even if its caller appends as it goes."""
-    if "stream" in column:
-        return records.version(column["stream"]) + 1
-    return records.size() + 1
+    def walk(self, column: dict[str, Any], positions: list[int] | None = None) -> Iterator[Rows]:
+        backwards, cursor = self._query.backwards, 2 if self._stream else 0
+        self.more = True
+        while self.more:
+            rows, self.more = self._records.page(
+                self._after,
+                self._before,
+                self._size,
+                backwards=backwards,
+                users_only=not (self._query.control or cursor),
+                whole=False,
+                positions=positions,
+                **column,
+            )
+            # Other conditions may leave a first small page short of the limit.
+            self._size = min(PAGE, 8 * self._size)
+            if self.more and backwards:
+                self._before = rows[-1][cursor]
+            elif self.more:
+                self._after = rows[-1][cursor]
+                self._end()
+            yield rows
+
+    def _end(self) -> None:
+        """A read ends where the log did when it began, even if its caller appends as it goes."""
+        if not self._ended:
+            last = self._records.version(self._stream) if self._stream else self._records.size()
+            self._before, self._ended = min(self._before, last + 1), True
+
+    def as_positions(self) -> tuple[int, int]:
+        """Leave the stream's own order, if there is one, for the log's."""
+        self._end()
+        if stream := self._stream:
+            after, last = (self._records.position_at(stream, version) for version in (self._after, self._before - 1))
+            self._after, self._before, self._stream = after, last + 1, None
+        return self._after, self._before
 
 
 def _microseconds(moment: datetime) -> int:

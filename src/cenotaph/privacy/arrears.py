@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Iterator
 from msgspec.structs import replace
 
 from cenotaph.log import names
-from cenotaph.log.selection import sealed_under
+from cenotaph.log.indexes import sealed_under
 from cenotaph.log.state import Key, State
 from cenotaph.proofs.control import KeyAdded, Readmission, Removal, is_control
 from cenotaph.proofs.fold import Topic

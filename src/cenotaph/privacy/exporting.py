@@ -18,7 +18,7 @@ from cenotaph.governance.gate import Gate
 from cenotaph.governance.journal import Journal
 from cenotaph.log import names, payload
 from cenotaph.log.events import Unreadable, moment
-from cenotaph.log.selection import sealed_under
+from cenotaph.log.indexes import sealed_under
 from cenotaph.privacy import documents, people, subjects
 from cenotaph.proofs import control
 from cenotaph.proofs.control import Removal, is_control

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable, Iterator
 
 from cenotaph.governance.intents import Case
 from cenotaph.governance.journal import Journal
-from cenotaph.log.selection import sealed_under
+from cenotaph.log.indexes import sealed_under
 from cenotaph.proofs.control import Intent
 from cenotaph.proofs.record import Record
 from cenotaph.storage.records import PAGE, Records

@@ -8,9 +8,9 @@ from cryptography.exceptions import InvalidTag
 
 from cenotaph.log import names, payload, reader
 from cenotaph.log.drafts import TEXTS
+from cenotaph.log.indexes import sealed_under
 from cenotaph.log.log import Log
 from cenotaph.log.sealing import HEADER_SIZE
-from cenotaph.log.selection import sealed_under
 from cenotaph.log.view import View
 from cenotaph.privacy.masking import Masker
 from cenotaph.proofs import control

@@ -11,9 +11,9 @@ from cenotaph.errors import CorruptError
 from cenotaph.log import names
 from cenotaph.log.batch import Batch
 from cenotaph.log.drafts import GOVERNANCE
+from cenotaph.log.indexes import sealed_under
 from cenotaph.log.log import Log
 from cenotaph.log.reader import LEASE_SECONDS
-from cenotaph.log.selection import sealed_under
 from cenotaph.log.state import State
 from cenotaph.log.writer import Writer
 from cenotaph.privacy.fetching import records_at

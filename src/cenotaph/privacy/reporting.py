@@ -93,7 +93,7 @@ def report(gate: Gate, register: Register, since: date, until: date | None) -> D
     if until < since:
         raise InputError("the period ends before it starts")
     first, end = (
-        records.first_since((datetime.combine(day, time(), UTC) - EPOCH) // timedelta(microseconds=1))
+        1 + records.count_before("time", (datetime.combine(day, time(), UTC) - EPOCH) // timedelta(microseconds=1))
         for day in (since, min(until, today) + timedelta(1))
     )
 

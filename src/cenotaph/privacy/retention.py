@@ -16,7 +16,7 @@ from cenotaph.governance.intents import Case
 from cenotaph.governance.journal import Journal
 from cenotaph.governance.protocol import Protocol
 from cenotaph.log import names
-from cenotaph.log.selection import key_sources, merged
+from cenotaph.log.indexes import key_sources, merged
 from cenotaph.log.state import Key
 from cenotaph.log.view import View
 from cenotaph.privacy import people
@@ -145,7 +145,7 @@ class Retention:
     def _scan(self, progress: Callable[[int, int], None] | None) -> Iterator[tuple[_Judge, Record, list[int], bool]]:
         journal, now = self._gate.journal()
         shortest = min((rule.keep_days for rule in rules_in_force(journal) if rule.keep_days), default=None)
-        end = 0 if shortest is None else self._log.records.first_since(now - shortest * DAY + 1)
+        end = 0 if shortest is None else 1 + self._log.records.count_before("time", now - shortest * DAY + 1)
         judge = _Judge(journal, now)
         for rows in self._log.records.pages(0, end):
             if (view := self._log.view()) is not journal.view:

@@ -14,7 +14,7 @@ from cenotaph.governance.protocol import Protocol
 from cenotaph.log import names
 from cenotaph.log.drafts import GOVERNANCE
 from cenotaph.log.events import Unreadable, moment
-from cenotaph.log.selection import sealed_under
+from cenotaph.log.indexes import sealed_under
 from cenotaph.privacy import people, recipients
 from cenotaph.privacy.erasure import Erasure
 from cenotaph.privacy.fetching import cases_under

@@ -8,7 +8,7 @@ from cenotaph.governance.journal import Journal
 from cenotaph.governance.questions import folded
 from cenotaph.log import names
 from cenotaph.log.drafts import GOVERNANCE
-from cenotaph.log.selection import sealed_under
+from cenotaph.log.indexes import sealed_under
 from cenotaph.log.state import Key
 from cenotaph.log.view import View
 from cenotaph.privacy.keeping import Keeper, Part, deciding_keys

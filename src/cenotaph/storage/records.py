@@ -1,6 +1,6 @@
 """One tenant's rows."""
 
-from bisect import bisect_left, bisect_right
+from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager
@@ -21,7 +21,8 @@ _PAGE_BYTES = 16 * 2**20
 _PARTS = Record._fields.index("parts")
 _RECORD = tuple(column.name for column in tables.events.columns)[1:]
 _PLACES = [f"v{n}" for n in range(PAGE)]
-_SIZES = (1, 3, 6, 24, 128, PAGE)
+_PROBES = 24
+_SIZES = (1, 3, 6, _PROBES, 128, PAGE)
 _parts_of = itemgetter(_PARTS)
 
 
@@ -81,19 +82,30 @@ class Records:
 
     def version_at(self, stream: int, position: int) -> int:
         """The version that a stream had when the log ended at `position`."""
+        return self.count_before("position", position + 1, stream)
 
-        def recorded_at(version: int) -> int:
-            rows, _ = self.page(version - 1, limit=1, payloads=False, stream=stream)
-            return int(rows[0][0])
+    def position_at(self, stream: int, version: int) -> int:
+        """Where a stream reached a version, or the latest that it has. 0 before its first."""
+        rows, _ = self.page(0, version + 1, 1, backwards=True, payloads=False, stream=stream)
+        return int(rows[0][0]) if rows else 0
 
-        latest = self.version(stream)
-        if not latest or recorded_at(latest) <= position:
-            return latest
-        return bisect_right(range(1, latest), position, key=recorded_at)
+    def count_before(self, name: str, value: int, stream: int | None = None) -> int:
+        """How many records of the log, or of a stream, have less than `value` in a column that never goes back."""
+        low, high = 0, self.version(stream) if stream else self.size()
+        while low < high:
+            # Many probes in a statement take fewer round trips than halving would.
+            probes = range(high, low, (low - high) // _PROBES)
+            found = self._listing((statements.probe, name, bool(stream)), probes, stream=stream)
+            later = sum(each >= value for (each,) in found)
+            low, high = probes[later] if later < len(probes) else low, probes[later - 1] - 1 if later else high
+        return low
 
     def version(self, stream: int) -> int:
         rows = self.database.read((statements.version,), tenant=self.tenant, stream=stream)
         return int(rows[0][0]) if rows else 0
+
+    def versions(self, streams: Iterable[int]) -> dict[int, int]:
+        return {stream: version or 0 for stream, version in self._listing((statements.versions,), streams)}
 
     def generation(self) -> int:
         """Grows with every signed record. Whatever was cached at one generation holds until the next."""
@@ -161,16 +173,12 @@ class Records:
     def hashes(self, after: int, last: int) -> list[bytes]:
         return [row[0] for row in self.between(tables.events, "position", after, last, "hash")]
 
-    def first_since(self, time: int) -> int:
-        """The first position recorded at or after `time`. Recording time never goes back along the log."""
-        return 1 + bisect_left(
-            range(1, self.size() + 1), [(time,)], key=lambda at: self.among(tables.events, "position", [at], "time")
-        )
-
     def positions(
         self, name: str, value: Any, after: int, before: int, backwards: bool, limit: int = PAGE
     ) -> list[int]:
         """One page of positions, from the index on a column of `events` or on the marks' `topic`."""
+        if name == "stream":
+            after, before = self.version_at(value, after), self.version_at(value, before - 1) + 1
         statement = (statements.positions, name, backwards)
         rows = self.database.read(statement, tenant=self.tenant, value=value, after=after, before=before, limit=limit)
         return [row[0] for row in rows]

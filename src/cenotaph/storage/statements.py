@@ -109,6 +109,11 @@ def version() -> ClauseElement:
     return _latest(_OTHER.c.version, bindparam("stream", type_=events.c.stream.type))
 
 
+def versions(count: int) -> ClauseElement:
+    stream = _wanted(events.c.stream, count).c.column1
+    return select(stream, _latest(_OTHER.c.version, stream).scalar_subquery())
+
+
 def generation() -> Select[Any]:
     # The version alone could come round again after a restore. With the time added, it cannot.
     return _latest(_OTHER.c.version + _OTHER.c.time, literal_column(str(SIGNED_CONTROL)))
@@ -146,8 +151,18 @@ def page(
 
 
 def positions(name: str, backwards: bool) -> ClauseElement:
+    """In a stream, the bounds are versions."""
     table = marks if name == "topic" else events
-    return _range(select(table.c.position).where(_mine(table)), table.c.position, backwards, value=table.c[name])
+    order = events.c.version if name == "stream" else table.c.position
+    return _range(select(table.c.position).where(_mine(table)), order, backwards, value=table.c[name])
+
+
+def probe(name: str, in_stream: bool, count: int) -> ClauseElement:
+    """One column at the listed positions, or at those versions of a stream."""
+    wanted = _wanted(events.c.position, count)
+    place = (events.c.version if in_stream else events.c.position) == wanted.c.column1
+    joined = wanted.outerjoin(events, and_(*_matching(events, ("stream",) if in_stream else ()), place))
+    return select(events.c[name]).select_from(joined).where(_found(events) > _ZERO)
 
 
 def among(table: Table, name: str, columns: tuple[str, ...], count: int) -> ClauseElement:
