@@ -157,14 +157,14 @@ def test_an_outage_is_not_reported_as_tampering(local_site, monkeypatch):
     store = local_site.create()
     say(store, ADA)
     tombstone = store.forget(ADA, reason="asked").position
-    previous = State.previous
+    preceding = State.preceding
 
-    def failing(state, record):
-        if record.position == tombstone:
+    def failing(state, records):
+        if any(record.position == tombstone for record in records):
             raise DatabaseUnavailableError("down")
-        return previous(state, record)
+        return preceding(state, records)
 
-    monkeypatch.setattr(State, "previous", failing)
+    monkeypatch.setattr(State, "preceding", failing)
 
     with pytest.raises(DatabaseUnavailableError):
         store.verify()

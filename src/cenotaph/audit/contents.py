@@ -1,7 +1,7 @@
 """The check of what lies outside the hash: sealed parts, the key column and the side tables."""
 
 import struct
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from hashlib import sha256
 from itertools import chain
 from operator import itemgetter
@@ -23,13 +23,15 @@ from cenotaph.proofs.record import (
     decode_layout,
     split_frames,
     split_parts,
+    to_record,
 )
-from cenotaph.proofs.trust import Trust
+from cenotaph.proofs.trust import KINDS, Trust
 from cenotaph.storage import tables
 from cenotaph.storage.records import END
 
 _layout_of = itemgetter(7)
 _CACHED_LAYOUTS = 50_000
+_BEARING = (*KINDS, Removal.kind, Completion.kind)
 
 
 def _digests(parts: bytes) -> bytes | None:
@@ -58,10 +60,8 @@ class Removals:
         self._known = self.count and max(self._covers.values(), default=0)
 
     def refresh(self) -> None:
-        for record in self._state.records.scan(self._version, stream=SIGNED_CONTROL):
-            self._version = record.version
+        for record, previous in self._read_on():
             try:
-                previous = self._state.previous(record)
                 self._trust = self._trust or Trust(previous, record)
                 body = self._trust.admit(previous, record)
             except (VerificationError, struct.error, TypeError, ValueError, AttributeError):
@@ -75,6 +75,14 @@ class Removals:
                     self._covers.setdefault(covered, record.position)
             elif isinstance(body, Completion):
                 self.pending.discard(body.removal)
+
+    def _read_on(self) -> Iterator[tuple[Record, bytes]]:
+        """The signed records that bear on removals, each with the hash before it. The walk checks the others."""
+        for rows in self._state.records.pages(self._version, stream=SIGNED_CONTROL, payloads=False):
+            records = [*map(to_record, rows)]
+            wanted = [record for record in records if record.type in _BEARING]
+            yield from zip(wanted, self._state.preceding(wanted), strict=True)
+            self._version = records[-1].version
 
     def first(self, *covered: object) -> int | None:
         return min(filter(None, map(self._covers.get, covered)), default=None)

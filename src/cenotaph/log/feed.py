@@ -85,10 +85,13 @@ class Lease:
             self._latest, self._deadline = self._feed.log.view().generation, deadline
         return self._latest
 
-    def spread(self, group: list[Event]) -> Iterator[Event]:
-        yield group[0]
-        if len(group) == 1:
-            return
+    def spread(self, groups: Iterable[list[Event]]) -> Iterator[Event]:
+        for group in groups:
+            yield group[0]
+            if len(group) > 1:
+                yield from self._rest(group)
+
+    def _rest(self, group: list[Event]) -> Iterator[Event]:
         rest, given, known = deque(group[1:]), group[:1], self._first
         while rest:
             if (generation := self._generation()) == known:
@@ -105,8 +108,7 @@ class Feed:
     def read(self, query: Query) -> Iterator[Event]:
         if self.schemas is None:
             return reader.read(self.log, query)
-        lease = Lease(self, query)
-        return (event for group in self.groups(query) for event in lease.spread(group))
+        return Lease(self, query).spread(self.groups(query))
 
     def groups(self, query: Query) -> Iterator[list[Event]]:
         """What each stored event reads as. The events that one was split into always come together."""
@@ -116,8 +118,10 @@ class Feed:
         types = None if wanted is None else schemas.sources(wanted)
         limit = query.limit if wanted is None and not schemas.drops_events else None
         stored = reader.read(self.log, replace(query, types=types, limit=limit))
-        order = -1 if query.backwards else 1
-        groups = ([e for e in schemas.upcast(event)[::order] if wanted is None or e.type in wanted] for event in stored)
+        groups: Iterator[list[Event]] = map(schemas.upcast, stored)
+        if wanted is not None or query.backwards:
+            order = -1 if query.backwards else 1
+            groups = ([each for each in group[::order] if wanted is None or each.type in wanted] for group in groups)
         return islice(filter(None, groups), query.limit)
 
     def between(self, query: Query, after: int, last: int) -> Iterator[list[Event]]:

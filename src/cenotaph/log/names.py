@@ -59,7 +59,7 @@ def text(value: object, what: str) -> str:
 def subject(value: object, what: str = "subject") -> str:
     """The form in which two spellings of one identifier are equal."""
     name = unicodedata.normalize("NFC", text(value, what).strip())
-    return unicodedata.normalize("NFC", name.lower()) if _EMAIL.fullmatch(name) else name
+    return unicodedata.normalize("NFC", name.lower()) if "@" in name and _EMAIL.fullmatch(name) else name
 
 
 def stream_number(name: str) -> int | None:

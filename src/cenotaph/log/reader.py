@@ -48,9 +48,12 @@ class _Kind(msgspec.Struct, frozen=True, gc=False):
     """What is known about all records of one shape."""
 
     provenance: Provenance
-    seals: list[Seal]
-    """One for each part, where nothing stands in the way of any."""
-    restricted: list[int]
+    seals: tuple[Seal | Unreadable, ...]
+    """Each part's, or why its keys cannot be used. There are none if each record has to be looked at."""
+    single: Seal | None
+    """The seal, if that is all there is to it."""
+    gaps: tuple[Unreadable, ...]
+    restricted: tuple[int, ...]
     """The parts that may not be used."""
     revisable: bool
     """Whether some record under one of its keys has had a part replaced."""
@@ -82,7 +85,6 @@ def _decoded(view: View, rows: Rows) -> Iterator[Event]:
     """One at a time: a page of live objects would keep the garbage collector busy."""
     kinds, streams = view.memo, view.streams
     correlations: Correlations = {None: None}
-    gaps: tuple[Unreadable, ...]
     for row in rows:
         position, stream, version, time, own, kind, correlation, layout, detail, parts, _ = row
         shape = kind, layout, parts[_HEADER]
@@ -93,19 +95,22 @@ def _decoded(view: View, rows: Rows) -> Iterator[Event]:
         if known is None:
             correlations = _learn(view, rows)
             known, name, related = kinds[shape], streams[stream], correlations[correlation]
-        seals, provenance, gaps = known.seals, known.provenance, ()
+        provenance, gaps = known.provenance, known.gaps
         try:
-            if len(seals) == 1:
-                seal = seals[0]
+            if seal := known.single:
                 document = decode_plain(seal.cipher.decrypt(parts[_NONCE], parts[_SEALED], seal.context + own))
                 data, metadata = document[0], document[1] if len(document) > 1 else None
-            elif seals:
-                data, metadata = payload.assemble([*map(Seal.open, seals, repeat(own), split_parts(parts, len(seals)))])
+            elif seals := known.seals:
+                data, metadata = payload.assemble([*map(_unseal, seals, repeat(own), split_parts(parts, len(seals)))])
             else:
                 data, metadata, gaps, provenance = _open(view, row, known)
         except (InvalidTag, ValueError, msgspec.DecodeError):
             data, metadata, gaps, provenance = _open(view, row, known)
         yield Event(position, name, version, kind, data, metadata, related, gaps, time, own, detail, provenance)
+
+
+def _unseal(seal: Seal | Unreadable, record_id: bytes, part: bytes) -> bytes | Unreadable:
+    return seal if isinstance(seal, Unreadable) else seal.open(record_id, part)
 
 
 def _open(view: View, row: Any, known: _Kind) -> tuple[Any, Any, tuple[Unreadable, ...], Provenance]:
@@ -160,11 +165,11 @@ def _kinds(
     actors = actor_names(view, {layout.actor for layout in layouts.values()})
     # Control records are read without their parts.
     sealed = [needs for (kind, _, _), layout in layouts.items() if kind[:1] != "$" for needs in layout.parts]
-    obstacles = view.obstacles(sealed)
+    view.obstacles(sealed)
     kinds = {}
     for shape, layout in layouts.items():
         (kind, _, header), own = shape, [*map(keys.__getitem__, layout.erasable_keys())]
-        about, barred, revisable, clear = {}, [], False, kind[:1] != "$" and not state.unpurged
+        about, barred, revisable = {}, [], False
         for key in sorted(own, key=_subject_of):
             # An attribution changes whom an event names, and not the number that its tombstone will cite.
             for person in key.people or (0,):
@@ -176,7 +181,6 @@ def _kinds(
                 if key.frozen or (restricted and not restricted.isdisjoint((key.subject, *key.people))):
                     barred.append(index)
             revisable |= keys[needs[0]].revised
-            clear = clear and not obstacles[needs]
         provenance = Provenance(
             layout.schema_version,
             layout.source or None,
@@ -186,9 +190,10 @@ def _kinds(
             (*map(itemgetter(0), about),),
             layout.actor or None,
         )
-        plain = layout.parts if clear and not (barred or revisable) else ()
-        seals = [view.seal(kind, layout.schema_version, index, needs, header) for index, needs in enumerate(plain)]
-        kinds[shape] = _Kind(provenance, seals, barred, revisable)
+        seals = () if kind[:1] == "$" or barred or state.unpurged else view.seals(kind, layout, header)
+        gaps = tuple([each for each in seals if isinstance(each, Unreadable)])
+        single = seals[0] if len(seals) == 1 and isinstance(seals[0], Seal) else None
+        kinds[shape] = _Kind(provenance, seals, single, gaps, tuple(barred), revisable)
     return kinds
 
 

@@ -77,9 +77,13 @@ class State:
         return len(self._marked)
 
     def previous(self, record: Record) -> bytes:
-        if record.position == 1:
-            return self.first_link
-        return self.records.hash_at(record.position - 1)
+        return self.preceding([record])[0]
+
+    def preceding(self, records: Collection[Record]) -> list[bytes]:
+        """The hash that each of the records follows. It is empty where the log has none."""
+        before = [record.position - 1 for record in records]
+        hashes = dict(self.records.among(tables.events, "position", before, "position", "hash")) | {0: self.first_link}
+        return [hashes.get(at, b"") for at in before]
 
     def marked(self, record: Record, previous: bytes | None = None) -> Marked:
         found = self._marked.get(record.position)
@@ -103,14 +107,18 @@ class State:
             raise CorruptError(f"a {kind.kind} record was expected", record.position)
         return body
 
+    def take_in(self, records: Collection[Record]) -> None:
+        """`marked`, with one statement for all of them."""
+        signed = [record for record in records if record.stream == SIGNED_CONTROL]
+        hashes = dict(zip([record.position for record in signed], self.preceding(signed), strict=True))
+        for record in records:
+            self.marked(record, hashes.get(record.position))
+
     def load(self, positions: Collection[int]) -> list[Record]:
         """The control records at these positions."""
         if wanted := set(positions).difference(self._marked):
             found = self.records.at(wanted)
-            before = [at - 1 for at, record in found.items() if record.stream == SIGNED_CONTROL]
-            hashes = dict(self.records.among(tables.events, "position", before, "position", "hash"))
-            for at, record in found.items():
-                self.marked(record, hashes.get(at - 1))
+            self.take_in(found.values())
             if missing := wanted.difference(found):
                 raise CorruptError("the record is missing", min(missing))
         return [self._marked[at].record for at in positions]

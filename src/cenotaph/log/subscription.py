@@ -57,7 +57,7 @@ class Subscription(Delivery):
                 for group in self._feed.with_tombstones(self._query, self.position, last):
                     if self._stopping.is_set():
                         return
-                    yield from lease.spread(group)
+                    yield from lease.spread([group])
                     # Only now: a restart between the halves of a split event gets both again.
                     self.position = group[0].position
                     self._save_if_due()

@@ -23,7 +23,7 @@ from cenotaph.log.sealing import HEADER_SIZE, Seal
 from cenotaph.log.state import Key, State
 from cenotaph.proofs.control import Removal
 from cenotaph.proofs.fold import lookup_of
-from cenotaph.proofs.record import Record, commitment, split_parts
+from cenotaph.proofs.record import Layout, Record, commitment, split_parts
 
 _CAPACITY = 100_000
 _MISSING = "the key store has no key {}, and no record of destroying it: check the mount, or run `reconcile`"
@@ -113,6 +113,20 @@ class View:
                 cipher = self._ciphers[keys, header] = sealing.cipher_for(log, self.material(keys), header)
             seal = self.memo[which] = Seal.of(cipher, header, log, kind, schema_version, index, keys)
         return seal
+
+    def seals(self, kind: str, layout: Layout, header: bytes) -> tuple[Seal | Unreadable, ...]:
+        """For records whose first part has this header: each part's seal, or why its keys cannot be used.
+
+        There are none where some record may have a replacement, or the header is that of no part.
+        """
+        obstacles = self.obstacles(layout.parts)
+        found: list[Seal | Unreadable] = []
+        for index, keys in enumerate(layout.parts):
+            obstacle = obstacles[keys]
+            if self.state.key(keys[0]).revised or (not obstacle and obstacles[layout.parts[0]]):
+                return ()
+            found.append(obstacle or self.seal(kind, layout.schema_version, index, keys, header))
+        return tuple(found)
 
     def keyed(self, keys: tuple[bytes, ...], purpose: bytes) -> names.Keyed:
         """A keyed hash for one purpose, whose values say nothing once any of these keys is gone."""

@@ -10,7 +10,7 @@ from cenotaph.log import names, payload, reader
 from cenotaph.log.drafts import TEXTS
 from cenotaph.log.indexes import sealed_under
 from cenotaph.log.log import Log
-from cenotaph.log.sealing import HEADER_SIZE
+from cenotaph.log.sealing import HEADER_SIZE, Seal
 from cenotaph.log.view import View
 from cenotaph.privacy.masking import Masker
 from cenotaph.proofs import control
@@ -86,22 +86,21 @@ def keys_of(view: View, subject: int) -> set[bytes]:
 
 
 def _candidates(view: View, records: list[Record], masker: Masker) -> Iterator[Record]:
-    """Without the records whose parts all open and cannot hold the text, which is nearly all of them."""
+    """Without the records whose parts are erased or cannot hold the text, which is nearly all of them."""
     kinds = {(record.type, record.layout): record for record in records}
-    obstacles = view.obstacles({keys for record in kinds.values() for keys in record.shape.parts})
-    seals = {}
-    for kind, record in kinds.items():
-        shape, header = record.shape, record.parts[FRAME_SIZE : FRAME_SIZE + HEADER_SIZE]
-        if not any(obstacles[keys] or view.state.key(keys[0]).revised for keys in shape.parts):
-            seals[kind] = [view.seal(record.type, shape.schema_version, *it, header) for it in enumerate(shape.parts)]
+    view.obstacles({keys for record in kinds.values() for keys in record.shape.parts})
+    seals = {
+        kind: view.seals(record.type, record.shape, record.parts[FRAME_SIZE : FRAME_SIZE + HEADER_SIZE])
+        for kind, record in kinds.items()
+    }
     for record in records:
         try:
             for seal, part in zip(seals[record.type, record.layout], split_frames(record.parts), strict=True):
-                if masker.may_be_in(seal.open(record.id, part)):
+                if isinstance(seal, Seal) and masker.may_be_in(seal.open(record.id, part)):
                     break
             else:
                 continue
-        except (KeyError, InvalidTag, ValueError):
+        except (InvalidTag, ValueError):
             pass  # `hits_in` knows what to make of it.
         yield record
 

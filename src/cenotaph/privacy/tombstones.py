@@ -111,16 +111,24 @@ class Tombstones:
         state, more = self.log.state(), True
         while more:
             rows, more = state.records.page(after, before, _PAGE, backwards=backwards, type=Removal.kind)
-            for tombstone in map(Record._make, rows):
-                after, before = (after, tombstone.position) if backwards else (tombstone.position, before)
-                found = self.describe(state, tombstone)
+            for found in self._described(state, [*map(Record._make, rows)]):
                 if found.cause not in NOT_ERASURES or found.status == "pending":
                     yield found
+            if rows:
+                after, before = (after, rows[-1][0]) if backwards else (rows[-1][0], before)
 
     def describe(self, state: State, tombstone: Record) -> Erasure:
+        return self._described(state, [tombstone])[0]
+
+    def _described(self, state: State, tombstones: list[Record]) -> list[Erasure]:
+        state.take_in(tombstones)
+        completed = state.about([Topic.COMPLETED.of(each.position) for each in tombstones])
+        state.keys({key for each in tombstones for key in state.body(each, Removal).keys})
+        return [self._erasure(state, it, done=Topic.COMPLETED.of(it.position) in completed) for it in tombstones]
+
+    def _erasure(self, state: State, tombstone: Record, *, done: bool) -> Erasure:
         removal = state.body(tombstone, Removal)
-        topic = Topic.COMPLETED.of(tombstone.position)
-        done, short = bool(state.about([topic])[topic]), bool(removal.kept or removal.frozen)
+        short = bool(removal.kept or removal.frozen)
         return Erasure(
             "pending" if not done else "completed" if not short else "partial" if removal.events else "held",
             removal.events,

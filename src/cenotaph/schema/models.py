@@ -1,8 +1,9 @@
 """Event models, and how one is cut into sealed parts."""
 
 from collections import defaultdict
-from typing import Any, ClassVar, NamedTuple, TypeVar
+from typing import Any, ClassVar, TypeVar
 
+import msgspec
 from pydantic import BaseModel, ConfigDict, ValidationError
 from pydantic_core import PydanticSerializationError
 
@@ -44,17 +45,16 @@ class EventModel(BaseModel, Divisible):
             payload.encode([plain])  # This names NaN, which is never equal to itself.
             raise InputError(f"this {name} would not read back as it is: a field is erased, hidden, or not JSON")
         whole = owner(subject, purpose)
-        cutter = _Cutter(whole)
-        document = [cutter.model(self, plain, (0,), _Scope(whole, public=False)), None]
-        if metadata is not None:
-            document[1] = cutter.leaf(metadata, (1,), _Scope(whole, public=False))
-        parts = cutter.parts
-        skeleton = [*document, [[list(path) for path, _ in slots] for slots in parts.values()]]
-        plaintexts = [skeleton, *([value for _, value in slots] for slots in parts.values())]
-        return (Owner((), whole.purpose), *parts), list(map(payload.encode, plaintexts))
+        cutter, scope = _Cutter(whole), _Scope(whole, public=False)
+        skeleton = [
+            cutter.model(self, plain, (0,), scope),
+            None if metadata is None else cutter.leaf(metadata, (1,), scope),
+            [*cutter.paths.values()],
+        ]
+        return (Owner((), whole.purpose), *cutter.paths), [*map(payload.encode, [skeleton, *cutter.values.values()])]
 
 
-class _Scope(NamedTuple):
+class _Scope(msgspec.Struct, frozen=True):
     owner: Owner
     public: bool
 
@@ -63,34 +63,36 @@ class _Cutter:
     """Takes the personal values out of a dumped model, leaving a skeleton."""
 
     def __init__(self, whole: Owner) -> None:
-        self.parts: defaultdict[Owner, list[tuple[Path, Any]]] = defaultdict(list)
+        self.paths: defaultdict[Owner, list[list[str | int]]] = defaultdict(list)
+        self.values: defaultdict[Owner, list[Any]] = defaultdict(list)
         if whole.subjects:
             # Even with no field of theirs, the event is about them, and its stream's name goes with them.
-            self.parts[whole] = []
+            self.paths[whole], self.values[whole] = [], []
 
     def leaf(self, plain: Any, path: Path, scope: _Scope) -> Any:
         if scope.public or not scope.owner.subjects:
             return plain
-        self.parts[scope.owner].append((path, plain))
+        self.paths[scope.owner].append([*path])
+        self.values[scope.owner].append(plain)
         return None
 
     def model(self, model: BaseModel, plain: Any, path: Path, scope: _Scope) -> dict[str, Any]:
         fields = specs(type(model))
         if not isinstance(plain, dict) or plain.keys() != fields.keys():
             raise SchemaError(f"{type(model).__name__} must be serialised as its fields, no more and no fewer")
-        scope = _under(scope, [plain[name] for name, spec in fields.items() if spec.identifies])
-        return {
-            name: self._value(
-                getattr(model, name), plain[name], spec, (*path, name), _under(scope, [plain.get(spec.subject)])
-            )
-            for name, spec in fields.items()
-        }
+        if identifiers := [plain[name] for name, spec in fields.items() if spec.identifies]:
+            scope = _under(scope, identifiers)
+        skeleton = {}
+        for name, spec in fields.items():
+            own = _under(scope, [plain[spec.subject]]) if spec.subject else scope
+            skeleton[name] = self._value(getattr(model, name), plain[name], spec, (*path, name), own)
+        return skeleton
 
     def _value(self, value: Any, plain: Any, spec: Spec, path: Path, scope: _Scope) -> Any:
         if spec.identifies:
             scope = _under(scope, [plain])
         if spec.public is not None:
-            scope = _Scope(Owner(scope.owner.subjects, spec.purpose or scope.owner.purpose), spec.public)
+            scope = _Scope(Owner(scope.owner.subjects, spec.purpose) if spec.purpose else scope.owner, spec.public)
         if isinstance(value, spec.models):
             return self.model(value, plain, path, scope)
         if spec.item and isinstance(value, list | tuple):

@@ -1,7 +1,7 @@
 """The event types that an application knows, and the way from each stored version to today's."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable
 from dataclasses import replace as changed
 from graphlib import CycleError, TopologicalSorter
 from typing import Any
@@ -16,7 +16,11 @@ from cenotaph.schema.describe import data_map
 from cenotaph.schema.digest import Digester
 from cenotaph.schema.models import EventModel
 from cenotaph.schema.reviving import defaulted, revive
-from cenotaph.schema.steps import Shaped, Step, Version
+from cenotaph.schema.steps import Path, Shaped, Step, Version
+
+
+def _spelt(paths: Iterable[Path]) -> tuple[str, ...]:
+    return tuple(sorted(".".join(map(str, path)) for path in paths))
 
 
 class Registry:
@@ -109,7 +113,7 @@ class Registry:
             [stored] = payload.decode(payload.encode([event.data]))
         # One event that cannot be read would stop every reader at its position.
         try:
-            list(self._rise((name, version), Shaped(stored)))
+            self._rise((name, version), Shaped(stored))
         except SchemaError as error:
             raise InputError(str(error)) from None
         return changed(event, schema_version=version)
@@ -119,7 +123,7 @@ class Registry:
         if event.type not in self.known:
             return [event]
         try:
-            risen = list(self._rise((event.type, event.schema_version), Shaped(event.data)))
+            risen = self._rise((event.type, event.schema_version), Shaped(event.data))
         except SchemaError as error:
             if event.revised and not isinstance(event.data, Unreadable):
                 return self.upcast(event.blanked(event.metadata))
@@ -129,24 +133,27 @@ class Registry:
             for index, (name, version, data, shaped, filled) in enumerate(risen)
         ]
 
-    def _rise(self, at: Version, shaped: Shaped) -> Iterator[tuple[str, int, Any, Shaped, tuple[str, ...]]]:
+    def _rise(self, at: Version, shaped: Shaped) -> list[tuple[str, int, Any, Shaped, tuple[str, ...]]]:
         name, version = at
-        if not self.reads(name, version):
+        if self.current.get(name) == version:
+            data, filled = self._typed(name, shaped.data), shaped.filled
+            if name in self.models and (found := defaulted(data)):
+                filled = filled.union(found)
+            return [(name, version, data, shaped, _spelt(filled) if filled else ())]
+        if at not in self.steps:
             newest = max(v for each, v in (*self.steps, *self.current.items()) if each == name)
             if version > newest:
                 raise SchemaError(f"{name} version {version} is newer than this reader, which knows up to {newest}")
             raise SchemaError(f"no step leads on from {name} version {version}")
-        for step in self.steps.get(at, ()):
+        risen = []
+        for step in self.steps[at]:
             try:
                 results = list(step.apply(shaped))
             except Exception as error:  # noqa: BLE001 - its message could quote the payload
                 raise SchemaError(f"the step from {name} version {version} raised {type(error).__name__}") from None
             for result in results:
-                yield from self._rise(step.target, result)
-        if at not in self.steps:
-            data = self._typed(name, shaped.data)
-            filled = {*shaped.filled, *(defaulted(data) if name in self.models else ())}
-            yield name, version, data, shaped, tuple(sorted(".".join(map(str, path)) for path in filled))
+                risen += self._rise(step.target, result)
+        return risen
 
     def _typed(self, name: str, plain: Any) -> Any:
         if name not in self.models or isinstance(plain, Unreadable):

@@ -20,6 +20,9 @@ Path = tuple[str | int, ...]
 Version = tuple[str, int]
 """A type's name and a schema version."""
 
+SCALARS = frozenset({str, int, float, bool, type(None)})
+"""Most values are of these, and a walk over data has no need to step into them."""
+
 
 class Shaped(NamedTuple):
     """An event's data on its way up."""
@@ -142,13 +145,15 @@ def _computed(function: Callable[..., Any], given: dict[str, Any], count: int) -
 
 
 def first_gap(value: Any) -> Unreadable | None:
-    items = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
-    return value if isinstance(value, Unreadable) else next(filter(None, map(first_gap, items)), None)
+    for item in value.values() if isinstance(value, dict) else value if isinstance(value, list) else ():
+        if type(item) not in SCALARS and (gap := first_gap(item)):
+            return gap
+    return value if isinstance(value, Unreadable) else None
 
 
 def _copy(value: Any) -> Any:
     if isinstance(value, dict):
-        return {key: _copy(item) for key, item in value.items()}
+        return {key: item if type(item) in SCALARS else _copy(item) for key, item in value.items()}
     return list(map(_copy, value)) if isinstance(value, list) else value
 
 
