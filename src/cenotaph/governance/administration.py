@@ -24,6 +24,7 @@ from cenotaph.log.events import DEFAULT_PURPOSE, Unreadable, moment
 from cenotaph.log.view import View
 from cenotaph.proofs.control import Dependants, Facts, Hold, Holds, KeyAdded, Registration, Release
 from cenotaph.proofs.fold import Topic
+from cenotaph.proofs.record import Record
 
 _SPARE_RECORDS = 32
 """How much history may lie behind what is in force, before a record sums it up."""
@@ -181,13 +182,14 @@ class Administration:
         """The holds in force, oldest first. `after` is a position."""
         journal, _ = self._gate.journal()
         wanted = [at for at in context.hold_positions(journal, Topic.HOLD_ON.of())[0] if at > after][:limit]
-        return [_described(journal, entry) for entry in journal.get_all(wanted, Hold)]
+        entries, view = journal.get_all(wanted, Hold), journal.view
+        called = view.labels([hold.target for _, hold in entries if hold.target and hold.on != "subject"])
+        called |= view.names_of([hold.target for _, hold in entries if hold.on == "subject"])
+        view.prepare(record for record, _ in entries)
+        return [_described(journal, *entry, called.get(entry.body.target, entry.body.purpose)) for entry in entries]
 
 
-def _described(journal: Journal, entry: Entry[Hold]) -> ActiveHold:
-    record, hold = entry
-    view, target = journal.view, hold.target
-    name = view.name_of(target) if hold.on == "subject" else view.labels([target])[target] if target else hold.purpose
+def _described(journal: Journal, record: Record, hold: Hold, name: str | Unreadable | None) -> ActiveHold:
     by, reason = journal.name(record.shape.actor), journal.content(record)
     return ActiveHold(record.position, moment(record.time), hold.on, name or "", by, reason, hold.purpose, hold.review)
 

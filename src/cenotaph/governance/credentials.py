@@ -2,7 +2,7 @@
 
 import secrets
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -186,9 +186,10 @@ class Tokens:
     def list(self) -> Sequence[Token]:
         """Every token that was issued, oldest first."""
         journal, now = self._gate.journal()
-        found = []
-        for (record, token), revoked in _tokens(journal):
-            name = _name(journal, token.subject)
+        found, issued = [], [*_tokens(journal)]
+        called = _names(journal, {entry.body.subject for entry, _ in issued})
+        for (record, token), revoked in issued:
+            name = called[token.subject]
             status: Status = "expired" if now >= token.expires else "active" if isinstance(name, str) else "erased"
             period = moment(record.time), moment(token.expires)
             found.append(
@@ -207,7 +208,7 @@ class Tokens:
             entry = journal.latest(Topic.TOKEN.of(digest)) if digest else actors.papers(journal, subject).login
             if entry is None or not isinstance(credential := entry.body, Credential):
                 raise AuthenticationError(UNKNOWN)
-            if not isinstance(name := _name(journal, credential.subject), str):
+            if not isinstance(name := _names(journal, [credential.subject])[credential.subject], str):
                 raise AuthenticationError(UNKNOWN)
             known = actors.actor(journal, credential.subject, name, now)
             actor = Actor(name, known.kind, known.trust, credential.roles)
@@ -258,10 +259,11 @@ def _tokens(journal: Journal) -> Iterator[tuple[Entry[Credential], bool]]:
             yield entry, entry.body.digest in revoked
 
 
-def _name(journal: Journal, subject: int) -> str | Unreadable:
+def _names(journal: Journal, subjects: Collection[int]) -> dict[int, str | Unreadable]:
     """A hold can keep the name of someone who was forgotten. It does not keep their credentials."""
-    name = journal.view.name_of(subject)
-    return Erased() if isinstance(name, str) and journal.view.forgotten([name]) else name
+    called = journal.view.names_of(subjects)
+    gone = journal.view.forgotten(name for name in called.values() if isinstance(name, str))
+    return {subject: Erased() if name in gone else name for subject, name in called.items()}
 
 
 def _require_kind(known: Actor, kind: str) -> None:

@@ -1,5 +1,6 @@
 """An intent's story, and the check that the log still gives the same decisions."""
 
+from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -190,10 +191,9 @@ def replay(log: Log, draft: PolicySet | None, progress: Callable[[int, int], Non
         view, records = log.view(), [Record._make(row) for row in rows]
         decisions = [Entry(record, view.state.body(record, Decision)) for record in records]
         marks = (Marks(log.records, records[0].position - 1) if marks.spent() else marks).reach(records[-1].position)
-        # Most of what these decisions read, in two statements.
-        view.state.load([body.intent for _, body in decisions])
-        for contract in log.records.scan(records[0].position, records[-1].position + 2, type=Contract.kind):
-            view.state.marked(contract)
+        # Most of what these decisions read, in a few statements.
+        view.prepare([*records, *view.state.load([body.intent for _, body in decisions])])
+        deque(view.state.each(Contract, records[0].position, records[-1].position + 2), maxlen=0)
         for record, body in decisions:
             case, answer, policies = decide_again(view, Entry(record, body), draft, marks)
             found.decisions += 1

@@ -74,7 +74,7 @@ class Gate:
     def unfinished(self, after: int = 0) -> Iterator[tuple[Case, Status]]:
         """What awaits approval, and Cenotaph's own operations that were approved and not carried out."""
         journal, now = self.journal()
-        for case in (Case.at(journal, at) for at in _escalated(journal, now, END) if at > after):
+        for case in Case.each_at(journal, (at for at in _escalated(journal, now, END) if at > after)):
             status = case.status(now)
             if status == "awaiting_approval" or (status == "approved" and case.body.action.startswith(OWN)):
                 yield case, status
@@ -82,10 +82,9 @@ class Gate:
     def expire(self) -> None:
         """Put on the record the waits for approval that ran out in the last week."""
         journal, now = self.journal()
-        for at in _escalated(journal, now - _WEEK, now):
-            case = Case.at(journal, at)
+        for case in Case.each_at(journal, _escalated(journal, now - _WEEK, now)):
             if case.status(now) == "denied" and case.each(Decision)[-1].body.verdict == "escalate":
-                self.run(partial(_settle, at))
+                self.run(partial(_settle, case.position))
 
     def remind(self) -> None:
         """Tell the webhook of the waiting intents that it has not accepted, unless their first try may be under way."""

@@ -1,6 +1,6 @@
 """An intent, and how far it has got."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from functools import cached_property
 from itertools import takewhile
@@ -9,7 +9,7 @@ from uuid import UUID
 
 from cenotaph.errors import CorruptError, InputError, NotFoundError
 from cenotaph.governance.declarations import OWN
-from cenotaph.governance.journal import Entry, Journal
+from cenotaph.governance.journal import Entry, Journal, chunks
 from cenotaph.governance.questions import folded
 from cenotaph.log import drafts, names, payload
 from cenotaph.log.events import DEFAULT_PURPOSE, Unreadable
@@ -142,6 +142,12 @@ class Case:
     @classmethod
     def at(cls, journal: Journal, position: int) -> "Case":
         return cls(journal, journal.get(position, control.Intent), journal.all(Topic.STEP_OF.of(position), position))
+
+    @classmethod
+    def each_at(cls, journal: Journal, positions: Iterable[int]) -> Iterator["Case"]:
+        for chunk in chunks(positions):
+            journal.fetch(Topic.STEP_OF.of, chunk)
+            yield from [cls.at(journal, position) for position in chunk]
 
     @classmethod
     def find(cls, journal: Journal, intent: UUID | str) -> "Case":

@@ -1,6 +1,6 @@
 """The control records that governance reads, as of one position, and the ones that it adds."""
 
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from itertools import chain, islice
 from typing import Any, Generic, NamedTuple, TypeVar
 
@@ -18,6 +18,13 @@ B = TypeVar("B", bound=Body)
 T = TypeVar("T")
 
 _CHUNK = 64
+
+
+def chunks(positions: Iterable[int]) -> Iterator[list[int]]:
+    """Enough at a time to share statements, and few enough to stop early."""
+    rest = iter(positions)
+    while chunk := [*islice(rest, _CHUNK)]:
+        yield chunk
 
 
 class Entry(NamedTuple, Generic[B]):
@@ -52,6 +59,11 @@ class Journal:
         if unknown := [at for at in positions if at not in self._new and at not in self.marks.written]:
             self.view.state.load(unknown)
 
+    def fetch(self, topic_of: Callable[[int], bytes], records: Sequence[int]) -> None:
+        """Fetch many records at once, with the few that are about each."""
+        self.marks.fetch_all([topic_of(at) for at in records if at < self.marks.since])
+        self.load([*records, *(each for at in records for each in self._positions(topic_of(at), at))])
+
     def _entry(self, position: int, topic: bytes) -> Entry[Any]:
         marked = self._marked(position)
         if topic not in marked.topics:
@@ -73,8 +85,7 @@ class Journal:
         return found
 
     def backwards(self, topic: bytes, born: int = 0) -> Iterator[Entry[Any]]:
-        positions = self._positions(topic, born)
-        while chunk := list(islice(positions, _CHUNK)):
+        for chunk in chunks(self._positions(topic, born)):
             self.load(chunk)
             for position in chunk:
                 yield self._entry(position, topic)

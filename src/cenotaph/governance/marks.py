@@ -68,12 +68,12 @@ class Marks:
 
     def fetch_all(self, topics: list[bytes]) -> list[int]:
         """The same for all their earlier marks, where a topic has only a few."""
-        pages: dict[bytes, list[int]] = {topic: [] for topic in topics}
-        for topic, at in sorted(self._records.among(tables.marks, "topic", topics, "topic", "position"), reverse=True):
+        pages: dict[bytes, list[int]] = {it: [] for it in topics if (it, self.since + 1) not in self._earlier}
+        for topic, at in sorted(self._records.among(tables.marks, "topic", pages, "topic", "position"), reverse=True):
             if at <= self.since:
                 pages[topic].append(at)
         self._earlier |= {(topic, self.since + 1): page for topic, page in pages.items()}
-        self._size += len(topics)
+        self._size += len(pages)
         return [at for page in pages.values() for at in page]
 
     def last(self, topic: bytes, at: int, born: int) -> int:

@@ -154,14 +154,14 @@ def _kinds(
     view: View, layouts: dict[Shape, Layout], keys: dict[bytes, Key], labels: dict[int, str | Unreadable]
 ) -> dict[Shape, _Kind]:
     state = view.state
-    people: dict[int, str | Unreadable] = {}
-    named = set()
+    named, attributed = set(), set[int]()
     for key in keys.values():
         if key.people:
-            people |= {number: view.name_of(number) for number in key.people if number not in people}
+            attributed.update(key.people)
         elif key.subject and not key.provisional:
             named.add(key.subject)
-    restricted = {*filter(state.restricted, named.union(people))}
+    people = view.names_of(attributed) if attributed else {}
+    restricted = state.restricted(named | attributed)
     actors = actor_names(view, {layout.actor for layout in layouts.values()})
     # Control records are read without their parts.
     sealed = [needs for (kind, _, _), layout in layouts.items() if kind[:1] != "$" for needs in layout.parts]

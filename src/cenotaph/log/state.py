@@ -1,9 +1,9 @@
 """The folded state of a log, read through its marks. It needs no key store."""
 
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Iterable, Iterator
 from functools import cached_property
-from itertools import filterfalse, product
+from itertools import chain, filterfalse, product
 from operator import itemgetter
 from typing import TypeVar
 
@@ -14,10 +14,10 @@ from cenotaph.log.events import Erased, moment
 from cenotaph.proofs import control, trust
 from cenotaph.proofs.control import Attribution, Body, KeyAdded, Link, Removal, Restriction
 from cenotaph.proofs.fold import Topic, topics
-from cenotaph.proofs.record import SIGNED_CONTROL, Record, first_link
+from cenotaph.proofs.record import SIGNED_CONTROL, Record, first_link, to_record
 from cenotaph.proofs.trust import Trust
 from cenotaph.storage import tables
-from cenotaph.storage.records import Records
+from cenotaph.storage.records import END, Records
 
 B = TypeVar("B", bound=Body)
 
@@ -113,6 +113,12 @@ class State:
         hashes = dict(zip([record.position for record in signed], self.preceding(signed), strict=True))
         for record in records:
             self.marked(record, hashes.get(record.position))
+
+    def each(self, kind: type[B], after: int = 0, before: int = END) -> Iterator[tuple[Record, B]]:
+        """The control records of one kind, oldest first."""
+        for rows in self.records.pages(after, before, type=kind.kind):
+            self.take_in(records := [*map(to_record, rows)])
+            yield from ((record, self.body(record, kind)) for record in records)
 
     def load(self, positions: Collection[int]) -> list[Record]:
         """The control records at these positions."""
@@ -232,29 +238,42 @@ class State:
             self._in_use[kind] = self.records.last(type=kind.kind) is not None
         return self._in_use[kind]
 
-    def neighbours(self, *subjects: int) -> set[int]:
-        """The others that a link joins directly to one of these subjects."""
-        found = self.about([Topic.LINKS_OF.of(subject) for subject in subjects]) if self._any(Link) else {}
+    def links(self, subjects: Iterable[int]) -> list[tuple[int, ...]]:
+        """The pairs that a link joins, of which one is among these subjects."""
+        found = self.about([*map(Topic.LINKS_OF.of, subjects)]) if self._any(Link) else {}
         links = (self.body(marked.record, Link) for each in found.values() for marked in each)
-        latest = {link.subjects: link.active for link in links}
-        return {other for pair, active in latest.items() if active for other in pair} - {*subjects}
+        return [pair for pair, active in {link.subjects: link.active for link in links}.items() if active]
+
+    def people(self, subjects: Collection[int]) -> dict[int, set[int]]:
+        """For each subject, all that are one person with it, itself included."""
+        found = {subject: {subject} for subject in subjects}
+        waiting = set(found)
+        while waiting:
+            pairs = self.links(waiting)
+            waiting = {*chain(*pairs)} - found.keys()
+            for pair in pairs:
+                fewer, more = sorted((found.setdefault(subject, {subject}) for subject in pair), key=len)
+                if fewer is not more:
+                    more |= fewer
+                    found |= dict.fromkeys(fewer, more)
+        return {subject: found[subject] for subject in subjects}
 
     def linked(self, subject: int) -> set[int]:
-        """All the subjects that are one person with this one, itself included."""
-        found, waiting = {subject}, {subject}
-        while waiting := self.neighbours(*waiting) - found:
-            found |= waiting
-        return found
+        return self.people([subject])[subject]
 
     def linked_keys(self, subject: int) -> list[Key]:
         """The keys of a subject, and of all who are linked to them."""
         return self.keys_about(self.linked(subject))
 
-    def restricted(self, subject: int) -> bool:
+    def restricted(self, subjects: Collection[int]) -> set[int]:
+        """Those of the subjects who are restricted, under any of their identifiers."""
         if not self._any(Restriction):
-            return False
-        found = self.about([Topic.RESTRICTION_OF.of(each) for each in self.linked(subject)])
-        return any(self.body(marked[-1].record, Restriction).active for marked in found.values())
+            return set()
+        people = self.people(subjects)
+        topics = {Topic.RESTRICTION_OF.of(each): each for each in chain(*people.values())}
+        latest = {topics[topic]: marked[-1].record for topic, marked in self.about(topics).items()}
+        barred = {subject for subject, record in latest.items() if self.body(record, Restriction).active}
+        return {subject for subject, person in people.items() if not barred.isdisjoint(person)}
 
     def pending_removals(self) -> list[Record]:
         """Removals without a completion. They are completed in order, so only the latest one is looked up."""

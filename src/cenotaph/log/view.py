@@ -137,6 +137,10 @@ class View:
 
     # Parts
 
+    def prepare(self, records: Iterable[Record]) -> None:
+        """Fetch at once the keys that opening each of these would fetch alone."""
+        self.obstacles([keys for record in records for keys in record.shape.parts])
+
     def open(self, record: Record) -> list[bytes | Unreadable]:
         """Each part's plaintext, or why there is none."""
         try:
@@ -214,7 +218,7 @@ class View:
         """The text that each of these control records holds."""
         if wanted := set(positions).difference(self._labels):
             records = self.state.load(wanted)
-            self.obstacles([keys for record in records for keys in record.shape.parts])
+            self.prepare(records)
             for record in records:
                 parts = self.open(record)
                 if len(parts) != 1:
@@ -230,10 +234,16 @@ class View:
         return {name: owned[entry.position] for name, entry in entries.items()}
 
     def name_of(self, subject: int) -> str | Unreadable:
+        return self.names_of([subject])[subject]
+
+    def names_of(self, subjects: Collection[int]) -> dict[int, str | Unreadable]:
         """Each of a subject's keys seals their name, so it lasts as long as any of them."""
-        keys = [key for key in self.state.keys_of([subject])[subject] if not key.lost]
-        position = keys[-1].record.position if keys else subject
-        return self.labels([position])[position]
+        holders = {
+            subject: next((key.record.position for key in reversed(keys) if not key.lost), subject)
+            for subject, keys in self.state.keys_of(subjects).items()
+        }
+        labels = self.labels(holders.values())
+        return {subject: labels[position] for subject, position in holders.items()}
 
     def person_keys(self, identifier: str) -> list[Key]:
         entry = self.entry("subject", identifier)

@@ -21,4 +21,4 @@ def records_at(records: Records, positions: Iterable[int]) -> Iterator[list[Reco
 def cases_under(journal: Journal, keys: Collection[bytes]) -> list[Case]:
     """The intents that are sealed under any of these keys."""
     pages = sealed_under(journal.view.records, keys, 0, journal.at + 1)
-    return [Case.at(journal, record.position) for page in pages for record in page if record.type == Intent.kind]
+    return [*Case.each_at(journal, (it.position for page in pages for it in page if it.type == Intent.kind))]

@@ -92,8 +92,9 @@ class Keeper:
         self.resources = {hold.target for hold in holds if hold.on == "resource"}
         """A held resource or stream keeps its name, by which the hold is found."""
         self._owners: set[tuple[int | None, str | None]] = {(None, h.purpose) for h in holds if h.on == "purpose"}
-        for hold in (hold for hold in holds if hold.on == "subject"):
-            self._owners |= {(subject, hold.purpose) for subject in self._state.linked(hold.target)}
+        personal = [hold for hold in holds if hold.on == "subject"]
+        people = self._state.people([hold.target for hold in personal])
+        self._owners |= {(subject, hold.purpose) for hold in personal for subject in people[hold.target]}
 
     def __bool__(self) -> bool:
         return bool(self._minimums or self._streams or self._owners or self.resources)

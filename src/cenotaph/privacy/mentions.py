@@ -88,7 +88,7 @@ def keys_of(view: View, subject: int) -> set[bytes]:
 def _candidates(view: View, records: list[Record], masker: Masker) -> Iterator[Record]:
     """Without the records whose parts are erased or cannot hold the text, which is nearly all of them."""
     kinds = {(record.type, record.layout): record for record in records}
-    view.obstacles({keys for record in kinds.values() for keys in record.shape.parts})
+    view.prepare(kinds.values())
     seals = {
         kind: view.seals(record.type, record.shape, record.parts[FRAME_SIZE : FRAME_SIZE + HEADER_SIZE])
         for kind, record in kinds.items()

@@ -119,7 +119,9 @@ class Recipients:
 
     def outstanding(self) -> Sequence[Notification]:
         journal, _ = self._gate.journal()
-        erasures = (record.position for record in self._log.records.scan(0, journal.at + 1, type=Removal.kind))
+        if journal.latest(Topic.RECIPIENTS.of()) is None:
+            return []
+        erasures = (record.position for record, _ in journal.view.state.each(Removal, 0, journal.at + 1))
         return [each for erasure in erasures for each in notifications(journal, erasure) if not each.acknowledged]
 
     def notify(self, erasure: int = 0, *, send: bool = True) -> None:

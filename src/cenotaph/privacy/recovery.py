@@ -70,7 +70,7 @@ class Reconciler:
         # A restored log is an older one, and never a damaged one.
         verify(state, progress=progress)
         self._require_ours(state)
-        own = [(record, state.body(record, Removal)) for record in log.records.scan(type=Removal.kind)]
+        own = [*state.each(Removal)]
         listed = ledger.removals(log.name)
         erased = {key for _, removal in (*own, *listed) for key in removal.keys}
         erased |= self._erased_elsewhere(state, erased)

@@ -1,6 +1,7 @@
 """What the desk did in a period. It names officers, and no subject."""
 
 import io
+import re
 import statistics
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -24,6 +25,7 @@ _READS = {
     f"{OWN}find": "Searched all content",
     f"{OWN}show": "Looked a person up",
 }
+_NAMES_A_READ = re.compile("|".join(map(re.escape, _READS)).encode())
 
 
 @dataclass(frozen=True, slots=True)
@@ -136,8 +138,8 @@ def report(gate: Gate, register: Register, since: date, until: date | None) -> D
                 )
             )
     removals, reads = [], []
-    for record in records.scan(first - 1, end, type=Removal.kind):
-        if (removal := journal.get(record.position, Removal).body).cause not in HOUSEKEEPING:
+    for record, removal in journal.view.state.each(Removal, first - 1, end):
+        if removal.cause not in HOUSEKEEPING:
             scope = counted(removal.events, "event") + (f", {removal.kept:,} kept" if removal.kept else "")
             removals.append(
                 Line(
@@ -148,17 +150,11 @@ def report(gate: Gate, register: Register, since: date, until: date | None) -> D
                     status=scope,
                 )
             )
-    for record in records.scan(first - 1, min(end, journal.at + 1), type=Intent.kind):
-        if OWN.encode() in record.body and (case := Case.at(journal, record.position)).body.action in _READS:
-            reads.append(
-                Line(
-                    case.position,
-                    _READS[case.body.action],
-                    moment(record.time).date(),
-                    by(case.actor),
-                    status=case.status(now),
-                )
-            )
+    intents = records.scan(first - 1, min(end, journal.at + 1), type=Intent.kind, payloads=False)
+    for case in Case.each_at(journal, (each.position for each in intents if _NAMES_A_READ.search(each.detail))):
+        if what := _READS.get(case.body.action, ""):
+            day = moment(case.record.time).date()
+            reads.append(Line(case.position, what, day, by(case.actor), status=case.status(now)))
     for record in records.scan(first - 1, min(end, journal.at + 1), type=Access.kind):
         access = journal.view.state.body(record, Access)
         what = f"Read {access.what}" + (f" ({len(access.positions):,})" if access.positions else "")

@@ -81,15 +81,22 @@ def _answers(journal: Journal, number: int) -> list[Entry[Answer]]:
     return journal.all(Topic.ANSWER_TO.of(number), number)
 
 
-def describe(journal: Journal, entry: Entry[Petition], today: date) -> PrivacyRequest:
-    view, (record, petition) = journal.view, entry
+def describe(journal: Journal, entries: Sequence[Entry[Petition]], today: date) -> list[PrivacyRequest]:
+    journal.fetch(Topic.ANSWER_TO.of, [record.position for record, _ in entries])
+    called = journal.view.names_of({petition.subject for _, petition in entries} - {0})
+    journal.view.prepare(record for record, _ in entries)
+    return [_described(journal, entry, called.get(entry.body.subject, Erased()), today) for entry in entries]
+
+
+def _described(journal: Journal, entry: Entry[Petition], subject: str | Unreadable, today: date) -> PrivacyRequest:
+    record, petition = entry
     (due, _, status, closed, erasure), answers = standing(journal, entry), _answers(journal, record.position)
     notes = (journal.content(each) for each in (record, *(answer.record for answer in answers)))
     return PrivacyRequest(
         record.position,
         petition.right,
         petition.regime,
-        view.name_of(petition.subject) if petition.subject else Erased(),
+        subject,
         petition.received,
         due,
         status,
@@ -116,15 +123,15 @@ class Register:
     def list(self) -> list[PrivacyRequest]:
         """What is overdue first, then what is open by its due date, then what is closed."""
         journal, today = self._today()
-        found = (describe(journal, entry, today) for entry in journal.all(Topic.ANSWER_TO.of()))
+        found = describe(journal, journal.all(Topic.ANSWER_TO.of()), today)
         return sorted(found, key=lambda each: (each.closed is not None, each.closed or each.due, each.number))
 
     def deadlines(self) -> Sequence[Standing]:
         """The open requests, soonest due first. After the first call, this reads only those and the new ones."""
         (seen, earlier), (journal, _) = self._unanswered, self._gate.journal()
-        journal.view.state.load(earlier)
         new = takewhile(lambda each: each.record.position > seen, journal.backwards(Topic.ANSWER_TO.of(), seen))
-        entries = (*(journal.get(number, Petition) for number in earlier), *new)
+        entries = [*journal.get_all([*earlier], Petition), *new]
+        journal.fetch(Topic.ANSWER_TO.of, [record.position for record, _ in entries])
         found = sorted(each for entry in entries if not (each := standing(journal, entry)).closed)
         self._unanswered = journal.at, [each.number for each in found]
         return found
@@ -135,12 +142,11 @@ class Register:
         numbers = journal.view.records.positions(
             "topic", Topic.ANSWER_TO.of(), 0, before or journal.at + 1, True, limit
         )
-        journal.view.state.load(numbers)
-        return [describe(journal, journal.get(number, Petition), today) for number in numbers]
+        return describe(journal, journal.get_all(numbers, Petition), today)
 
     def get(self, number: int) -> PrivacyRequest:
         journal, today = self._today()
-        return describe(journal, _petition(journal, number), today)
+        return describe(journal, [_petition(journal, number)], today)[0]
 
     def open(
         self,
@@ -216,7 +222,7 @@ def _open(protocol: Protocol, case: Case) -> None:
 
 def _answer(protocol: Protocol, case: Case) -> None:
     journal, given = protocol.journal, case.given("arguments")
-    now = describe(journal, _petition(journal, given["request"]), moment(protocol.time).date())
+    [now] = describe(journal, [_petition(journal, given["request"])], moment(protocol.time).date())
     if now.closed or now.status == given["status"]:
         raise ConflictError(f"the request is {now.status} already")
     if given["status"] == "extended" and now.overdue:

@@ -15,6 +15,7 @@ from cenotaph.log import names
 from cenotaph.log.drafts import GOVERNANCE
 from cenotaph.log.events import Unreadable, moment
 from cenotaph.log.indexes import sealed_under
+from cenotaph.log.view import View
 from cenotaph.privacy import people, recipients
 from cenotaph.privacy.erasure import Erasure
 from cenotaph.privacy.fetching import cases_under
@@ -94,7 +95,7 @@ def dossier(journal: Journal, person: Person) -> Dossier:
         tuple(sorted(person.entries)),
         tuple(Holding(*kind, counts[kind], *(moment(time).date() for time in spans[kind])) for kind in sorted(counts)),
         len(streams),
-        view.state.restricted(person.numbers[0]),
+        bool(view.state.restricted(person.numbers)),
         any(key.frozen for key in own.values()),
         tuple(holds),
         tuple(petitions),
@@ -104,6 +105,10 @@ def dossier(journal: Journal, person: Person) -> Dossier:
         ),
         tuple(each.name for each in recipients.concerned(journal, purposes)),
     )
+
+
+def _joined(view: View, one: int, other: int) -> bool:
+    return any(other in pair for pair in view.state.links([one]))
 
 
 class Subjects:
@@ -132,7 +137,7 @@ class Subjects:
         """Take back a link that was made in error. Name the two that it joined."""
         view, both = self._log.view(), (names.subject(subject), names.subject(alias, "alias"))
         entries = view.entries("subject", both)
-        if len(entries) < 2 or entries[both[1]].position not in view.state.neighbours(entries[both[0]].position):
+        if len(entries) < 2 or not _joined(view, *(entries[name].position for name in both)):
             raise NotFoundError("no link joins those two")
         return self._ask(proposing(people.asking("link", actor, both, reason, active=False)))
 
@@ -146,7 +151,7 @@ class Subjects:
     def _restriction(self, action: str, subject: str, reason: str, actor: str | None) -> Proposal:
         view, active = self._log.view(), action == "restrict"
         person = people.require(view, subject)
-        if view.state.restricted(person.numbers[0]) == active:
+        if bool(view.state.restricted(person.numbers)) == active:
             raise ConflictError(f"they are {'' if active else 'not '}restricted{' already' if active else ''}")
         return self._ask(proposing(people.asking(action, actor, [*person.entries], reason, active=active)))
 
@@ -165,10 +170,10 @@ class Subjects:
                 raise ConflictError("one of them is being erased, so their links stay as they are")
             body = Link((subjects[0], subjects[1]), active) if linking else Restriction(subjects, active)
             protocol.journal.add(body, actor=case.actor, cause=case.record)
-            if linking and not any(map(state.restricted, subjects)):
+            if linking and not state.restricted(subjects):
                 return Erasure("completed")
             # What may be read has changed, so whatever was derived from it goes.
-            everyone = {each for subject in subjects for each in state.linked(subject)}
+            everyone = {each for person in state.people(subjects).values() for each in person}
             return entomb(protocol, case, Removal("restriction", 0, about=tuple(sorted(everyone))))
 
         return self._tombstones.govern("restriction", find, work)

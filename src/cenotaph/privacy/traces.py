@@ -284,7 +284,7 @@ class _Intake:
             elif trace.doomed:
                 bury_provisional(trace.provisional, protocol)
         earlier = {number for trace in self._traces if trace.key for number in trace.people}
-        if restricted := sorted(filter(self._view.state.restricted, earlier)):
+        if restricted := sorted(self._view.state.restricted(earlier)):
             # What could be read until now no longer may, so whatever was derived from it goes.
             entomb(protocol, None, Removal("restriction", 0, about=tuple(restricted)))
             self.removing = True

@@ -1,6 +1,7 @@
 """Who may sign what, as the log's own signed records establish it."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Self
 
 from cryptography.exceptions import InvalidSignature
@@ -33,6 +34,16 @@ def log_name(first_hash: bytes) -> str:
 def log_of(name: str) -> str:
     """The log that an origin, or the name of a verifier key, belongs to."""
     return "/".join(name.split("/")[:2])
+
+
+# Each signed record makes every process read the earlier ones that it needs again, and this is most of the cost.
+@lru_cache(maxsize=16_384)
+def _signed(public: bytes, signature: bytes, message: bytes) -> bool:
+    try:
+        Ed25519PublicKey.from_public_bytes(public).verify(signature, message)
+    except (InvalidSignature, ValueError):
+        return False
+    return True
 
 
 class Trust:
@@ -68,14 +79,9 @@ class Trust:
 
     def check(self, previous: bytes, record: Record) -> Body | None:
         """Return a record's body, once the authority key of its time is seen to have signed it."""
-        leaf = record.leaf(previous)
-        try:
-            key = Ed25519PublicKey.from_public_bytes(self.signers(record.position - 1).authority.public)
-            key.verify(leaf[-SIGNATURE_SIZE:], signed_message(leaf))
-            signed = record.stream == SIGNED_CONTROL and link(leaf) == record.hash
-        except (InvalidSignature, ValueError):
-            signed = False
-        if not signed:
+        leaf, authority = record.leaf(previous), self.signers(record.position - 1).authority
+        signed = _signed(authority.public, leaf[-SIGNATURE_SIZE:], signed_message(leaf))
+        if not (signed and record.stream == SIGNED_CONTROL and link(leaf) == record.hash):
             raise VerificationError(
                 "the authority key did not sign this control record onto this history", record.position
             )
