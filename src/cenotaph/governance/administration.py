@@ -185,7 +185,7 @@ class Administration:
         entries, view = journal.get_all(wanted, Hold), journal.view
         called = view.labels([hold.target for _, hold in entries if hold.target and hold.on != "subject"])
         called |= view.names_of([hold.target for _, hold in entries if hold.on == "subject"])
-        view.prepare(record for record, _ in entries)
+        view.prepare([record for record, _ in entries])
         return [_described(journal, *entry, called.get(entry.body.target, entry.body.purpose)) for entry in entries]
 
 

@@ -14,7 +14,7 @@ from cenotaph.log import reader
 from cenotaph.log.events import Event, NewEvent
 from cenotaph.log.indexes import sealed_under
 from cenotaph.log.log import Log
-from cenotaph.log.selection import Query, position_of, stream_number
+from cenotaph.log.selection import Query, position_of, select, stream_number
 from cenotaph.proofs.control import Removal, is_control
 from cenotaph.proofs.record import Record
 from cenotaph.storage.records import END
@@ -126,13 +126,20 @@ class Feed:
 
     def between(self, query: Query, after: int, last: int) -> Iterator[list[Event]]:
         """`groups`, bounded by positions even where the query has a stream."""
-        if query.stream is None:
-            return self.groups(replace(query, after=after, before=last + 1))
-        records, number = self.log.records, stream_number(self.log.view(), query.stream)
-        if number is None:
-            return iter(())
-        low, high = (records.version_at(number, position) for position in (after, last))
-        return self.groups(replace(query, after=low, before=high + 1))
+        return self.groups(self._within(query, after, last))
+
+    def _within(self, query: Query, after: int, last: int) -> Query:
+        if query.stream is not None:
+            number = stream_number(self.log.view(), query.stream)
+            after, last = (self.log.records.version_at(number, at) if number else 0 for at in (after, last))
+        return replace(query, after=after, before=last + 1)
+
+    def _next_position(self, query: Query, after: int, last: int) -> int:
+        """No event of the query lies between `after` and this."""
+        types = query.types if query.types is None or self.schemas is None else self.schemas.sources(query.types)
+        for _, rows in select(self.log, replace(self._within(query, after, last), types=types, limit=1)):
+            return int(rows[0][0])
+        return last + 1
 
     def at(self, position: int, query: Query) -> list[Event]:
         """What one record reads as now, of the query's types and in its order."""
@@ -150,8 +157,11 @@ class Feed:
 
     def with_tombstones(self, query: Query, after: int, last: int) -> Iterator[list[Event]]:
         """`between`, and every tombstone in that range, whatever the query. Nothing is read ahead of its turn."""
+        upcoming = 0
         for record in self.log.records.scan(after, last + 1, type=TOMBSTONE):
-            yield from self.between(query, after, record.position)
+            if upcoming <= record.position:
+                yield from self.between(query, after, record.position)
+                upcoming = self._next_position(query, record.position, last)
             yield [self._tombstone(record)]
             after = record.position
         yield from self.between(query, after, last)

@@ -22,7 +22,7 @@ from cenotaph.log.selection import Query, current, select
 from cenotaph.log.state import Key
 from cenotaph.log.view import View
 from cenotaph.proofs.control import Named, is_control
-from cenotaph.proofs.record import FRAME_SIZE, Layout, decode_layout, split_parts, to_record
+from cenotaph.proofs.record import FRAME_SIZE, Layout, Record, decode_layout, split_parts, to_record
 from cenotaph.storage.database import Rows
 
 LEASE_SECONDS = 0.02
@@ -55,8 +55,6 @@ class _Kind(msgspec.Struct, frozen=True, gc=False):
     gaps: tuple[Unreadable, ...]
     restricted: tuple[int, ...]
     """The parts that may not be used."""
-    revisable: bool
-    """Whether some record under one of its keys has had a part replaced."""
 
 
 def read(log: Log, query: Query) -> Iterator[Event]:
@@ -83,7 +81,7 @@ def to_events(view: View, rows: Rows) -> list[Event]:
 
 def _decoded(view: View, rows: Rows) -> Iterator[Event]:
     """One at a time: a page of live objects would keep the garbage collector busy."""
-    kinds, streams = view.memo, view.streams
+    kinds, streams, replaced, prepared = view.memo, view.streams, view.state.replaced, False
     correlations: Correlations = {None: None}
     for row in rows:
         position, stream, version, time, own, kind, correlation, layout, detail, parts, _ = row
@@ -96,16 +94,21 @@ def _decoded(view: View, rows: Rows) -> Iterator[Event]:
             correlations = _learn(view, rows)
             known, name, related = kinds[shape], streams[stream], correlations[correlation]
         provenance, gaps = known.provenance, known.gaps
+        plain = known.seals and not (replaced and own in replaced)
         try:
-            if seal := known.single:
+            if plain and (seal := known.single):
                 document = decode_plain(seal.cipher.decrypt(parts[_NONCE], parts[_SEALED], seal.context + own))
                 data, metadata = document[0], document[1] if len(document) > 1 else None
-            elif seals := known.seals:
+            elif plain:
+                seals = known.seals
                 data, metadata = payload.assemble([*map(_unseal, seals, repeat(own), split_parts(parts, len(seals)))])
-            else:
-                data, metadata, gaps, provenance = _open(view, row, known)
         except (InvalidTag, ValueError, msgspec.DecodeError):
-            data, metadata, gaps, provenance = _open(view, row, known)
+            plain = False
+        if not plain:
+            if not (prepared or is_control(stream)):
+                correlations, prepared = _learn(view, rows), True
+                view.prepare([_record(each) for each in rows if not is_control(each[1])])
+            data, metadata, gaps, provenance = _open(view, _record(row), known)
         yield Event(position, name, version, kind, data, metadata, related, gaps, time, own, detail, provenance)
 
 
@@ -113,15 +116,19 @@ def _unseal(seal: Seal | Unreadable, record_id: bytes, part: bytes) -> bytes | U
     return seal if isinstance(seal, Unreadable) else seal.open(record_id, part)
 
 
-def _open(view: View, row: Any, known: _Kind) -> tuple[Any, Any, tuple[Unreadable, ...], Provenance]:
+def _record(row: Any) -> Record:
+    return to_record((*row[:-1], b"", None))
+
+
+def _open(view: View, record: Record, known: _Kind) -> tuple[Any, Any, tuple[Unreadable, ...], Provenance]:
     """Any record's data and metadata, why any of it cannot be read, and its provenance."""
-    record, provenance = to_record((*row[:-1], b"", None)), known.provenance
+    provenance = known.provenance
     if is_control(record.stream):
         return json.loads(record.body), None, (), provenance
     parts = view.open(record)
     if not parts:
         raise CorruptError("the event has no payload", record.position)
-    if known.revisable:
+    if record.id in view.state.replaced:
         revised = any(view.state.replacements(record, index) for index in range(len(parts)))
         provenance = msgspec.structs.replace(provenance, revised=revised)
     for index in known.restricted:
@@ -169,7 +176,7 @@ def _kinds(
     kinds = {}
     for shape, layout in layouts.items():
         (kind, _, header), own = shape, [*map(keys.__getitem__, layout.erasable_keys())]
-        about, barred, revisable = {}, [], False
+        about, barred = {}, []
         for key in sorted(own, key=_subject_of):
             # An attribution changes whom an event names, and not the number that its tombstone will cite.
             for person in key.people or (0,):
@@ -180,7 +187,6 @@ def _kinds(
             for key in map(keys.__getitem__, needs):
                 if key.frozen or (restricted and not restricted.isdisjoint((key.subject, *key.people))):
                     barred.append(index)
-            revisable |= keys[needs[0]].revised
         provenance = Provenance(
             layout.schema_version,
             layout.source or None,
@@ -193,7 +199,7 @@ def _kinds(
         seals = () if kind[:1] == "$" or barred or state.unpurged else view.seals(kind, layout, header)
         gaps = tuple([each for each in seals if isinstance(each, Unreadable)])
         single = seals[0] if len(seals) == 1 and isinstance(seals[0], Seal) else None
-        kinds[shape] = _Kind(provenance, seals, single, gaps, tuple(barred), revisable)
+        kinds[shape] = _Kind(provenance, seals, single, gaps, tuple(barred))
     return kinds
 
 

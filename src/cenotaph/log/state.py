@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Iterator
 from functools import cached_property
 from itertools import chain, filterfalse, product
 from operator import itemgetter
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import msgspec
 
@@ -22,6 +22,7 @@ from cenotaph.storage.records import END, Records
 B = TypeVar("B", bound=Body)
 
 _OF_KEY = (Topic.KEY_ADDED, Topic.KEY_REMOVED, Topic.KEY_LOST, Topic.KEY_FROZEN, Topic.KEY_REVISED)
+_REMEMBERED_PARTS = 10_000
 
 
 class Key(msgspec.Struct, frozen=True, gc=False):
@@ -33,8 +34,6 @@ class Key(msgspec.Struct, frozen=True, gc=False):
     lost: bool
     frozen: bool
     """Whether its subject's erasure had to leave it, for what a hold keeps."""
-    revised: bool
-    """Whether any part under it has been replaced."""
     provisional: bool
     people: tuple[int, ...] = ()
     """The subjects that a provisional key has been attributed to."""
@@ -44,6 +43,14 @@ class Marked(msgspec.Struct, frozen=True, gc=False):
     record: Record
     body: Body
     topics: Collection[bytes]
+
+
+class _Parts(NamedTuple):
+    """Those that a removal lists, by record id and index. It can have thousands."""
+
+    removed: set[tuple[bytes, int]]
+    replaced: dict[tuple[bytes, int], int]
+    """With the position of each one's replacement."""
 
 
 class State:
@@ -57,6 +64,10 @@ class State:
         self._marked: dict[int, Marked] = {}
         self._in_use: dict[type[Body], bool] = {}
         self._keys: dict[bytes, Key] = {}
+        self._removed: dict[tuple[int, int], Erased] = {}
+        self._parts: dict[int, _Parts] = {}
+        self.replaced: set[bytes] = set()
+        """The ids of records that have had a part replaced: all those under the keys that were looked up."""
 
     @cached_property
     def trust(self) -> Trust:
@@ -165,9 +176,10 @@ class State:
                 _erased(removals) if removals else None,
                 Topic.KEY_LOST + key in found,
                 Topic.KEY_FROZEN + key in found,
-                Topic.KEY_REVISED + key in found,
                 body.provisional,
             )
+            for revision in found.get(Topic.KEY_REVISED + key, ()):
+                self._singled_out(revision.record)
             if body.provisional:
                 provisional.append(Topic.KEY_ATTRIBUTED + key)
         for key, subject in sorted({*self._attributions(provisional)}) if provisional else ():
@@ -204,13 +216,30 @@ class State:
 
     def removal_of(self, record: Record, index: int) -> Erased | None:
         """The tombstone that covers one part, as of now."""
-        by_key = [Topic.KEY_REMOVED.of(key) for key in record.shape.parts[index]]
-        by_part = Topic.PART_REMOVED.of(record.id)
-        found = self.about([*by_key, by_part])
-        return _erased(
-            [marked for topic in by_key for marked in found[topic]]
-            + [m for m in found[by_part] if (record.id, index) in self.body(m.record, Removal).parts]
-        )
+        which = record.position, index
+        return self._removed.get(which) or self.find_removals([(record, index)]).get(which)
+
+    def find_removals(self, parts: Collection[tuple[Record, int]]) -> dict[tuple[int, int], Erased]:
+        """By position and index, for those of the parts that are covered. The latest of these are remembered."""
+        by_key = [[*map(Topic.KEY_REMOVED.of, record.shape.parts[index])] for record, index in parts]
+        by_part = [Topic.PART_REMOVED + record.id for record, _ in parts]
+        marks, found = self.about([*chain(*by_key), *by_part]), {}
+        for (record, index), keys, own in zip(parts, by_key, by_part, strict=True):
+            removals = [each for each in marks[own] if (record.id, index) in self._singled_out(each.record).removed]
+            if erased := _erased([*removals, *chain(*map(marks.__getitem__, keys))]):
+                found[record.position, index] = erased
+        if len(self._removed) > _REMEMBERED_PARTS:
+            self._removed = {}
+        self._removed |= found
+        return found
+
+    def _singled_out(self, removal: Record) -> _Parts:
+        if (parts := self._parts.get(removal.position)) is None:
+            body = self.body(removal, Removal)
+            parts = _Parts({*body.parts}, {(own, index): at for own, index, at in body.replaced})
+            self.replaced.update([own for own, _ in parts.replaced])
+            self._parts[removal.position] = parts
+        return parts
 
     def unlisted(self, record_id: bytes) -> Record | None:
         """The removal that takes a record's directory entry. The entry stays until that is complete."""
@@ -219,13 +248,12 @@ class State:
 
     def replacements(self, record: Record, index: int) -> list[Record]:
         """The records that have taken a part's place, oldest first."""
-        if not self.key(record.shape.parts[index][0]).revised:
+        self.key(record.shape.parts[index][0])
+        if record.id not in self.replaced:
             return []
         topic = Topic.REPLACED.of(record.id)
-        removals = (self.body(marked.record, Removal) for marked in self.about([topic])[topic])
-        positions = [
-            at for each in removals for own, number, at in each.replaced if (own, number) == (record.id, index)
-        ]
+        removals = (self._singled_out(marked.record).replaced for marked in self.about([topic])[topic])
+        positions = [at for each in removals if (at := each.get((record.id, index)))]
         found = self.records.at(positions)
         for at in positions:
             copy = found.get(at)

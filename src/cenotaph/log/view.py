@@ -23,7 +23,7 @@ from cenotaph.log.sealing import HEADER_SIZE, Seal
 from cenotaph.log.state import Key, State
 from cenotaph.proofs.control import Removal
 from cenotaph.proofs.fold import lookup_of
-from cenotaph.proofs.record import Layout, Record, commitment, split_parts
+from cenotaph.proofs.record import FRAME_SIZE, Layout, Record, commitment, split_parts
 
 _CAPACITY = 100_000
 _MISSING = "the key store has no key {}, and no record of destroying it: check the mount, or run `reconcile`"
@@ -37,6 +37,16 @@ class Entry(msgspec.Struct, frozen=True, gc=False):
 
     position: int
     id: bytes
+
+
+def _purged(record: Record) -> list[int]:
+    """The indexes of the parts that are gone. Damage is for whoever opens the record to report."""
+    if (count := len(record.shape.parts)) == 1:
+        return [] if len(record.parts) > FRAME_SIZE else [0]
+    try:
+        return [index for index, part in enumerate(split_parts(record.parts, count)) if not part]
+    except ValueError:
+        return []
 
 
 class View:
@@ -117,13 +127,14 @@ class View:
     def seals(self, kind: str, layout: Layout, header: bytes) -> tuple[Seal | Unreadable, ...]:
         """For records whose first part has this header: each part's seal, or why its keys cannot be used.
 
-        There are none where some record may have a replacement, or the header is that of no part.
+        They do not serve for a record that `state.replaced` lists. There are none if the first part is gone and
+        another is not, since the header is then that of no part.
         """
         obstacles = self.obstacles(layout.parts)
         found: list[Seal | Unreadable] = []
         for index, keys in enumerate(layout.parts):
             obstacle = obstacles[keys]
-            if self.state.key(keys[0]).revised or (not obstacle and obstacles[layout.parts[0]]):
+            if obstacles[layout.parts[0]] and not obstacle:
                 return ()
             found.append(obstacle or self.seal(kind, layout.schema_version, index, keys, header))
         return tuple(found)
@@ -137,9 +148,17 @@ class View:
 
     # Parts
 
-    def prepare(self, records: Iterable[Record]) -> None:
-        """Fetch at once the keys that opening each of these would fetch alone."""
-        self.obstacles([keys for record in records for keys in record.shape.parts])
+    def prepare(self, records: Collection[Record]) -> None:
+        """Fetch at once the keys and tombstones that opening each of these would fetch alone."""
+        obstacles = self.obstacles([keys for record in records for keys in record.shape.parts])
+        purged = [
+            (record, index)
+            for record in records
+            for index in _purged(record)
+            if not obstacles[record.shape.parts[index]]
+        ]
+        if purged:
+            self.state.find_removals(purged)
 
     def open(self, record: Record) -> list[bytes | Unreadable]:
         """Each part's plaintext, or why there is none."""

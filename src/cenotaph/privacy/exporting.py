@@ -75,9 +75,9 @@ class _Items:
         self.counts = Export()
         wanted = [key.id for key in self._own.values() if not key.purpose.startswith("$")]
         for page in sealed_under(self._view.records, wanted, 0, self._journal.at + 1):
-            for record in page:
-                if (not is_control(record.stream) or record.type in _RECORDS) and (item := self._item(record)):
-                    yield item
+            records = [record for record in page if not is_control(record.stream) or record.type in _RECORDS]
+            self._view.prepare(records)
+            yield from filter(None, map(self._item, records))
 
     def _ours(self, keys: tuple[bytes, ...]) -> bool:
         erasable = list(filter(is_erasable, keys))

@@ -94,6 +94,9 @@ def _candidates(view: View, records: list[Record], masker: Masker) -> Iterator[R
         for kind, record in kinds.items()
     }
     for record in records:
+        if record.id in view.state.replaced:
+            yield record
+            continue
         try:
             for seal, part in zip(seals[record.type, record.layout], split_frames(record.parts), strict=True):
                 if isinstance(seal, Seal) and masker.may_be_in(seal.open(record.id, part)):
@@ -114,7 +117,8 @@ def search(
         everything if within is None else sealed_under(log.records, keys_of(log.view(), within), 0, last + 1)
     ):
         view = log.view()
-        for record in _candidates(view, records, masker):
+        view.prepare(candidates := [*_candidates(view, records, masker)])
+        for record in candidates:
             yield from hits_in(view, record, masker)
         if progress:
             progress(records[-1].position, last)

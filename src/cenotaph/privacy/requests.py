@@ -84,7 +84,7 @@ def _answers(journal: Journal, number: int) -> list[Entry[Answer]]:
 def describe(journal: Journal, entries: Sequence[Entry[Petition]], today: date) -> list[PrivacyRequest]:
     journal.fetch(Topic.ANSWER_TO.of, [record.position for record, _ in entries])
     called = journal.view.names_of({petition.subject for _, petition in entries} - {0})
-    journal.view.prepare(record for record, _ in entries)
+    journal.view.prepare([record for record, _ in entries])
     return [_described(journal, entry, called.get(entry.body.subject, Erased()), today) for entry in entries]
 
 
