@@ -2,6 +2,7 @@
 
 import datetime
 import decimal
+import functools
 import subprocess
 
 import pytest
@@ -86,8 +87,20 @@ def test_what_json_cannot_keep_is_refused_by_name(local_site):
     assert store.status().events == 0
 
 
+def test_only_depth_is_limited_and_not_the_number_of_brackets(monkeypatch):
+    def nested(depth):
+        return functools.reduce(lambda inner, _: {'"]}': inner}, range(depth), "[{\\")
+
+    assert payload.decode(payload.encode([nested(payload.MAX_DEPTH)])) == [nested(payload.MAX_DEPTH)]
+    with pytest.raises(InputError, match="nested"):
+        payload.encode([nested(payload.MAX_DEPTH + 1)])
+    # A wide document does not need the walk that names what is wrong.
+    monkeypatch.setattr(payload, "_check", None)
+    assert payload.decode(payload.encode([nested(3)] * 500)) == [nested(3)] * 500
+
+
 def test_payloads_too_large_for_one_page_are_read_whole(store):
-    values = ["small", "a" * 40_000, "b" * 9 * 2**20, "c" * 9 * 2**20, "last"]
+    values = ["small", "a" * 40_000, "b" * 9 * 2**20, "c" * 9 * 2**20, "between", "d" * 40_000, "last"]
     store.append("a", [NewEvent("Said", value, subject="ada") for value in values])
 
     assert [event.data for event in store.read("a")] == values

@@ -3,6 +3,7 @@
 import json
 import math
 from collections.abc import Sequence
+from itertools import accumulate
 from typing import Any
 
 import msgspec
@@ -12,6 +13,9 @@ from cenotaph.log.events import Erased, Lost, Restricted, Unreadable
 
 MAX_BYTES = 16 * 2**20
 MAX_DEPTH = 200
+
+_CONTENT = bytes(set(range(256)) - set(b'"[]{}'))
+_STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
 
 _sorted = json.JSONEncoder(sort_keys=True, separators=(",", ":"), check_circular=False).encode
 _encode = msgspec.json.Encoder().encode
@@ -23,9 +27,7 @@ def encode(document: list[Any], limit: int = MAX_BYTES) -> bytes:
     # The fast encoder turns NaN into null and bytes or dates into text. Reading it back shows all of that.
     try:
         raw = _encode(document)
-        # `replace` finds a byte several times faster than `count` does.
-        brackets = len(raw) - len(raw.replace(b"[", b"").replace(b"{", b""))
-        exact = brackets <= MAX_DEPTH and decode_plain(raw) == document
+        exact = not nested_beyond(raw, MAX_DEPTH) and decode_plain(raw) == document
     except (TypeError, ValueError, RecursionError, msgspec.MsgspecError):
         exact = False
     if not exact:
@@ -38,6 +40,16 @@ def encode(document: list[Any], limit: int = MAX_BYTES) -> bytes:
     if len(raw) > limit:
         raise InputError(f"the payload takes {len(raw):,} bytes, and the limit is {limit:,}")
     return raw
+
+
+def nested_beyond(raw: bytes, limit: int) -> bool:
+    """Whether JSON goes deeper than this. Nothing recurses into it."""
+    # Most has too few brackets for that. `replace` finds a byte several times faster than `count` does.
+    if len(raw) - len(raw.replace(b"[", b"", limit + 1).replace(b"{", b"", limit + 1)) <= limit:
+        return False
+    unescaped = raw.replace(b"\\\\", b"").replace(b'\\"', b"") if b"\\" in raw else raw
+    marks = unescaped.translate(None, _CONTENT).replace(b'""', b"").translate(_STEPS)
+    return max(accumulate(memoryview(b"".join(marks.split(b'"')[::2])).cast("b")), default=0) > limit
 
 
 def decode(raw: bytes) -> Any:

@@ -1,15 +1,13 @@
 """What one tenant may ask of a replica."""
 
 import time
-from itertools import accumulate
 
 from cenotaph.errors import InputError, RateLimitedError, TooLargeError
+from cenotaph.log import payload
 from cenotaph.service.problems import Problem
 from cenotaph.service.settings import Limits
 
 _BODIES_AT_ONCE, _LEAST_BACKLOG = 4, 2**20
-_CONTENT = bytes(set(range(256)) - set(b'"[]{}'))
-_STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
 
 
 def check_size(size: int, limit: int) -> None:
@@ -19,10 +17,7 @@ def check_size(size: int, limit: int) -> None:
 
 def check_depth(raw: bytes, limit: int) -> None:
     """Refuse JSON that is nested too deep, before a parser recurses into it."""
-    unescaped = raw.replace(b"\\\\", b"").replace(b'\\"', b"") if b"\\" in raw else raw
-    marks = unescaped.translate(None, _CONTENT).replace(b'""', b"").translate(_STEPS)
-    steps = memoryview(b"".join(marks.split(b'"')[::2])).cast("b")
-    if any(map(limit.__lt__, accumulate(steps))):
+    if payload.nested_beyond(raw, limit):
         raise InputError(f"the request is nested deeper than this tenant's limit of {limit}")
 
 

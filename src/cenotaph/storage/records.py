@@ -1,9 +1,10 @@
 """One tenant's rows."""
 
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager
+from itertools import accumulate, takewhile
 from operator import itemgetter
 from typing import Any, NamedTuple
 
@@ -136,15 +137,22 @@ class Records:
             **filters,
             **listed,
         )
-        size = 0
-        for at, row in enumerate(() if all(map(_parts_of, rows)) else rows):
-            if row[_PARTS] is None:
-                [(parts,)] = self.among(tables.events, "position", [row[0]], "parts") or [(b"",)]
-                rows[at] = (*row[:_PARTS], parts, *row[_PARTS + 1 :])
-                size += len(parts)
-                if size > _PAGE_BYTES:
-                    return rows[: at + 1], True
-        return rows, len(rows) == limit
+        if not payloads or all(map(_parts_of, rows)):
+            return rows, len(rows) == limit
+        filled = self._with_large_parts(rows)
+        return filled, len(filled) < len(rows) or len(rows) == limit
+
+    def _with_large_parts(self, rows: Rows) -> Rows:
+        """As many of the rows as a page has room for."""
+        large = [row[0] for row in rows if row[_PARTS] is None]
+        sizes = dict(self._listing((statements.sizes,), large)) if len(large) > 1 else {}
+        room = 1 + bisect_right([*accumulate(sizes.get(at) or 0 for at in large)], _PAGE_BYTES)
+        parts = dict(self.among(tables.events, "position", large[:room], "position", "parts"))
+        kept = takewhile(lambda row: row[0] not in large[room : room + 1], rows)
+        return [
+            row if row[_PARTS] is not None else (*row[:_PARTS], parts.get(row[0], b""), *row[_PARTS + 1 :])
+            for row in kept
+        ]
 
     def pages(self, after: int = 0, before: int = END, **filters: Any) -> Iterator[Rows]:
         cursor = Record._fields.index("version" if "stream" in filters else "position")

@@ -28,7 +28,7 @@ from cenotaph.proofs.record import PLAIN_CONTROL, SIGNED_CONTROL
 from cenotaph.storage.tables import checkpoints, events, forgotten, marks, names, snapshots
 
 INLINE_BYTES = 32_768
-"""Larger payloads are left out of a page and fetched one by one, which bounds a page's memory."""
+"""Larger payloads are left out of a page and fetched by their sizes, which bounds a page's memory."""
 
 _COLUMNS = list(events.columns)[1:]
 _ONE: ColumnElement[int] = literal_column("1")
@@ -169,6 +169,12 @@ def among(table: Table, name: str, columns: tuple[str, ...], count: int) -> Clau
     wanted = _wanted(table.c[name], count)
     joined = wanted.outerjoin(table, _has(table.c[name], wanted))
     return select(*(table.c[each] for each in columns)).select_from(joined).where(_found(table) > _ZERO)
+
+
+def sizes(count: int) -> ClauseElement:
+    wanted = _wanted(events.c.position, count)
+    joined = wanted.outerjoin(events, _has(events.c.position, wanted))
+    return select(wanted.c.column1, func.length(events.c.parts)).select_from(joined)
 
 
 def _pointing(table: Table, name: str, wanted: Subquery) -> Join:
