@@ -5,48 +5,46 @@ import os
 import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, TypedDict, Unpack
 from uuid import UUID
 
-from cenotaph import safekeeping
 from cenotaph.application import Application
-from cenotaph.audit import deep as deep_check
-from cenotaph.audit.auditor import Auditor
 from cenotaph.audit.certificate import Certificate
-from cenotaph.audit.demands import Demands
 from cenotaph.audit.verify import Progress, Report
 from cenotaph.errors import InputError, NotFoundError, RestoredError, VerificationError
 from cenotaph.home import Home, Passphrase
 from cenotaph.keys.local import LocalKeys
 from cenotaph.keys.settings import VaultSettings
 from cenotaph.log import drafts, names, reader
-from cenotaph.log.cursors import Consumer, Cursors
 from cenotaph.log.events import Appended, Event, NewEvent, StreamInfo, type_names
 from cenotaph.log.feed import Feed
 from cenotaph.log.genesis import create_tenant
 from cenotaph.log.log import Log
 from cenotaph.log.selection import Filters, Query, Topics, stream_number
-from cenotaph.log.subscription import Subscription
 from cenotaph.privacy import currency
 from cenotaph.privacy.erasure import Erasure
 from cenotaph.privacy.ledger import Ledger
 from cenotaph.proofs.notes import Checkpoint, VerifierKey
 from cenotaph.proofs.tlog_proof import TlogProof
-from cenotaph.status import Status, gather
 from cenotaph.storage import schema
 from cenotaph.storage.records import Records
 from cenotaph.tenant import Tenant
 
+# What few commands need is imported where it is used. The client reads the hints of the methods that it mirrors.
 if TYPE_CHECKING:
+    from cenotaph.audit.auditor import Auditor
     from cenotaph.governance.front import Governance
     from cenotaph.governance.policy import PolicySet
+    from cenotaph.log.cursors import Consumer
+    from cenotaph.log.subscription import Subscription
     from cenotaph.privacy.desk import Desk
     from cenotaph.privacy.recovery import Reconciliation
     from cenotaph.projections.base import Projection
     from cenotaph.projections.manager import Projections
     from cenotaph.schema.registry import Registry
+    from cenotaph.status import Status
 
 
 class Options(TypedDict, total=False):
@@ -88,7 +86,6 @@ class Store:
             if schema.identify(self._database) != home.store:
                 raise VerificationError("the database holds another store than the settings name", 1)
             self._resources = stack.pop_all()
-        self._auditor = Auditor(self._database, home.store, tenant)
 
     @classmethod
     def create(
@@ -281,7 +278,7 @@ class Store:
 
     def subscribe(
         self, name: str | None = None, *, after: int = 0, follow: bool = True, **topics: Unpack[Topics]
-    ) -> Subscription:
+    ) -> "Subscription":
         """Events after a position, and then new ones as they come. Tombstones come whatever the filters.
 
         With a name, the position is kept in the database, and `after` counts only the first time.
@@ -289,10 +286,14 @@ class Store:
         Raises:
             ConflictError: The name has an active consumer.
         """
+        from cenotaph.log.subscription import Subscription
+
         feed, query = self.plan(topics.pop("stream", None), after, topics)
         return Subscription(feed, name, query, after, follow=follow)
 
-    def subscriptions(self) -> list[Consumer]:
+    def subscriptions(self) -> list["Consumer"]:
+        from cenotaph.log.cursors import Cursors
+
         return Cursors(self.wiring().log.records).all()
 
     @property
@@ -356,6 +357,12 @@ class Store:
 
     # Evidence
 
+    @cached_property
+    def _auditor(self) -> "Auditor":
+        from cenotaph.audit.auditor import Auditor
+
+        return Auditor(self._database, self._home.store, self.tenant)
+
     def verify(
         self,
         checkpoint: Checkpoint | str | None = None,
@@ -374,6 +381,9 @@ class Store:
         Raises:
             VerificationError: With the first bad position and its cause.
         """
+        from cenotaph.audit import deep as deep_check
+        from cenotaph.audit.demands import Demands
+
         demands = Demands.of(checkpoint, key, witnesses, timestamp_roots)
         anchor = currency.anchored(self._keys, self.tenant)
         further = [partial(deep_check.check, self._wire().log)] if deep else []
@@ -387,7 +397,7 @@ class Store:
         tenant = self.wiring()
         return self._auditor.checkpoint() if self._database.read_only else tenant.notary.checkpoint()
 
-    def auditor(self) -> Auditor:
+    def auditor(self) -> "Auditor":
         """What an auditor sees, once a checkpoint covers the whole log. It closes with this store."""
         self.checkpoint()
         return self._auditor
@@ -411,7 +421,9 @@ class Store:
 
     # Operations
 
-    def status(self) -> Status:
+    def status(self) -> "Status":
+        from cenotaph.status import gather
+
         return gather(self.wiring().log, self._home)
 
     def rotate_keys(self, *, actor: str | None = None, passphrase: str | None = None) -> None:
@@ -429,6 +441,8 @@ class Store:
 
     def backup(self, *, log: str | Path | None = None, keys: str | Path | None = None) -> None:
         """Copy the log, the keys or both, for all tenants, to new files in different folders."""
+        from cenotaph import safekeeping
+
         safekeeping.back_up(self._home, self._database, self._keys, log, keys)
 
     @staticmethod
@@ -436,6 +450,8 @@ class Store:
         home: str | Path = ".cenotaph", *, log: str | Path | None = None, keys: str | Path | None = None
     ) -> None:
         """Replace the log, the keys or both with backups. Each tenant then needs `reconcile`."""
+        from cenotaph import safekeeping
+
         safekeeping.restore(home, log, keys)
 
     def reconcile(

@@ -259,7 +259,8 @@ from cenotaph.cli import main
 for arguments, unused in (["--help"], {"msgspec", "sqlalchemy"}), (["--home", sys.argv[1], "read"], set()):
     main(arguments, standalone_mode=False)
     assert not sys.modules.keys() & {*unused, "jinja2", "cedarpy", "pydantic", "requests", "psycopg", "alembic"}
-assert not {"cenotaph.governance.gate", "cenotaph.privacy.tombstones", "cenotaph.projections"} & sys.modules.keys()
+others = "governance.gate privacy.tombstones privacy.backups projections audit.auditor log.subscription status"
+assert not {f"cenotaph.{name}" for name in others.split()} & sys.modules.keys()
 """
     assert run([sys.executable, "-c", code, filled.home], stdout=PIPE).returncode == 0
 

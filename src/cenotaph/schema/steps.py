@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from functools import cached_property
 from pathlib import Path as File
-from typing import Any, NamedTuple
+from typing import Any
 
 import msgspec
 
@@ -24,7 +24,7 @@ SCALARS = frozenset({str, int, float, bool, type(None)})
 """Most values are of these, and a walk over data has no need to step into them."""
 
 
-class Shaped(NamedTuple):
+class Shaped(msgspec.Struct, frozen=True):
     """An event's data on its way up."""
 
     data: Any
@@ -100,35 +100,40 @@ class Step:
             yield self._change(_copy({**old.data, self.each: item}), filled[None] | filled[at])
 
     def _change(self, data: Any, filled: set[Path]) -> Shaped:
+        if self.rename:
+            filled = self._rename(data, filled)
+        for targets, function, parameters in self._computations:
+            _compute(data, filled, targets, function, parameters)
+        for path, value in self.default.items():
+            for holder, at, name in _places(data, path):
+                if name not in holder:
+                    holder[name] = value if type(value) in SCALARS else copy.deepcopy(value)
+                    filled.add((*at, name))
+        if self.drop or self.keep is not None:
+            filled = self._drop(data, filled)
+        return Shaped(data, frozenset(filled))
+
+    def _rename(self, data: Any, filled: set[Path]) -> set[Path]:
         moves = [
             (holder, at, name, new, holder.pop(name))
             for path, new in self.rename.items()
             for holder, at, name in _places(data, path)
             if name in holder
         ]
-        moved = {(*at, name): new for _, at, name, new, _ in moves}
-        filled = {tuple(moved.get(outer, outer[-1]) for outer in _prefixes(path)) for path in filled}
         for holder, _, _, new, value in moves:
             holder[new] = value
-        for targets, function, parameters in self._computations:
-            touched = {outer for path in filled for outer in _prefixes(path)}
-            results = [target.rpartition(".")[2] for target in targets]
-            for holder, at, _ in _places(data, targets[0]):
-                given = {name: holder[name] for name in parameters if name in holder}
-                holder.update(zip(results, _computed(function, given, len(results)), strict=True))
-                invented = not given or any((*at, name) in touched for name in given)
-                (filled.update if invented else filled.difference_update)((*at, name) for name in results)
-        for path, value in self.default.items():
-            for holder, at, name in _places(data, path):
-                if name not in holder:
-                    holder[name] = copy.deepcopy(value)
-                    filled.add((*at, name))
-        others = [] if self.keep is None else [(data, (), name) for name in data if name not in self.keep]
-        dropped = set()
-        for holder, at, name in [*(place for path in self.drop for place in _places(data, path)), *others]:
+        if not filled:
+            return filled
+        moved = {(*at, name): new for _, at, name, new, _ in moves}
+        return {tuple(moved.get(outer, outer[-1]) for outer in _prefixes(path)) for path in filled}
+
+    def _drop(self, data: Any, filled: set[Path]) -> set[Path]:
+        places = [place for path in self.drop for place in _places(data, path)]
+        places += [] if self.keep is None else [(data, (), name) for name in data if name not in self.keep]
+        for holder, _, name in places:
             holder.pop(name, None)
-            dropped.add((*at, name))
-        return Shaped(data, frozenset(path for path in filled if dropped.isdisjoint(_prefixes(path))))
+        dropped = {(*at, name) for _, at, name in places} if filled else set()
+        return {path for path in filled if dropped.isdisjoint(_prefixes(path))}
 
     @cached_property
     def _computations(self) -> list[tuple[tuple[str, ...], Callable[..., Any], list[str]]]:
@@ -136,6 +141,19 @@ class Step:
             ((key,) if isinstance(key, str) else tuple(key), function, list(inspect.signature(function).parameters))
             for key, function in self.compute.items()
         ]
+
+
+def _compute(
+    data: Any, filled: set[Path], targets: tuple[str, ...], function: Callable[..., Any], parameters: list[str]
+) -> None:
+    touched = {outer for path in filled for outer in _prefixes(path)}
+    results = [target.rpartition(".")[2] for target in targets]
+    for holder, at, _ in _places(data, targets[0]):
+        given = {name: holder[name] for name in parameters if name in holder}
+        holder.update(zip(results, _computed(function, given, len(results)), strict=True))
+        if touched or not given:
+            invented = not given or any((*at, name) in touched for name in given)
+            (filled.update if invented else filled.difference_update)([(*at, name) for name in results])
 
 
 def _computed(function: Callable[..., Any], given: dict[str, Any], count: int) -> Any:
@@ -154,15 +172,17 @@ def first_gap(value: Any) -> Unreadable | None:
 def _copy(value: Any) -> Any:
     if isinstance(value, dict):
         return {key: item if type(item) in SCALARS else _copy(item) for key, item in value.items()}
-    return list(map(_copy, value)) if isinstance(value, list) else value
+    return [item if type(item) in SCALARS else _copy(item) for item in value] if isinstance(value, list) else value
 
 
 def _prefixes(path: Path) -> list[Path]:
-    return [path[:length] for length in range(1, len(path) + 1)]
+    return [path] if len(path) == 1 else [path[:length] for length in range(1, len(path) + 1)]
 
 
 def _places(data: Any, path: str) -> list[tuple[dict[str, Any], Path, str]]:
     """Each object in which the path ends, its own path, and the field's name. Absent or erased ones are passed."""
+    if "." not in path:
+        return [(data, (), path)] if isinstance(data, dict) else []
     *steps, name = path.split(".")
     found: list[tuple[Any, Path]] = [(data, ())]
     for step in steps:
