@@ -7,7 +7,9 @@ from importlib import import_module
 
 from tests.servers import NotInstalledError, Postgres
 
-NAMES = "versus shapes verifying scale aged subjects delivery governance agents langgraph_savers service otlp console"
+NAMES = """
+versus floors shapes verifying scale aged subjects delivery governance agents langgraph_savers service otlp console
+"""
 
 with ExitStack() as stack:
     databases = {"SQLite": lambda: None}

@@ -16,6 +16,7 @@ PROCESSES = 8
 # Streams, appends to each, and the payloads of one append. Every stream is about a person of its own.
 SHAPES = {
     "Tiny payloads, 100 to a stream": (300, 1, [{"n": n} for n in range(100)]),
+    "Tool results of 300 rows": (50, 5, [{"rows": [{"id": n, "tags": ["a"], "price": n / 7} for n in range(300)]}] * 4),
     "1 MB payloads": (25, 2, [{"text": "It was the best of times. " * 40_000}]),
     "One stream of 100,000": (1, 1000, DATA),
     "Streams of three, appended singly": (500, 3, DATA[:1]),

@@ -245,8 +245,8 @@ class Store:
 
     def plan(self, stream: str | None, after: int, filters: Mapping[str, Any]) -> tuple[Feed, Query]:
         """What a read is to be made of, for Cenotaph's own packages. Not a stable interface."""
-        tenant, rest = self.wiring(), dict(filters)
-        feed = Feed(tenant.log, None) if rest.pop("raw", False) else tenant.feed
+        rest = dict(filters)
+        feed = self.wiring().feed_of(raw=rest.pop("raw", False))
         return feed, Query(stream, after, types=type_names(rest.pop("type", None)), **rest)
 
     def event(self, reference: UUID | str | int) -> Event:

@@ -53,6 +53,10 @@ class Tenant:
     def feed(self) -> Feed:
         return Feed(self.log, self._application.registry)
 
+    def feed_of(self, *, raw: bool) -> Feed:
+        """With `raw`, events come as they are stored."""
+        return Feed(self.log, None) if raw else self.feed
+
     @property
     def offices(self) -> "Offices":
         return self._offices or self._open_offices()

@@ -225,8 +225,7 @@ def test_a_turn_costs_the_same_however_long_the_conversation_is(local_site, monk
 
     monkeypatch.setattr(store, "read", read)
     graph, costs = chat(saver_on(store, serde=Counting())), []
-    # Writes that overtake each other are read back, so with more workers the count would depend on timing.
-    config = thread() | {"max_concurrency": 1}
+    config = thread()
     for _ in range(30):
         calls.clear()
         start = store.version("langgraph/t")
@@ -235,6 +234,29 @@ def test_a_turn_costs_the_same_however_long_the_conversation_is(local_site, monk
 
     assert costs[-1][0] == costs[4][0]
     assert costs[-1][1] < 1.05 * costs[4][1]
+
+
+def test_writes_that_overtake_each_other_keep_the_order_of_the_stream_and_are_not_read_back(local_site, monkeypatch):
+    store = local_site.create()
+    saver = saver_on(store)
+    config = put(saver, thread(), messages=[])
+    saver.get_tuple(config)
+    append, read, seen = store.append, store.read, []
+
+    def overtaken(*arguments, **options):
+        done = append(*arguments, **options)
+        monkeypatch.setattr(store, "append", append)
+        saver.put_writes(config, [("__error__", "second")], "task")
+        return done
+
+    monkeypatch.setattr(store, "append", overtaken)
+    saver.put_writes(config, [("__error__", "first")], "task")
+    monkeypatch.setattr(
+        store, "read", lambda *given, **filters: [seen.append(it) or it for it in read(*given, **filters)]
+    )
+
+    assert saver.get_tuple(config).pending_writes == [("task", "__error__", "second")]
+    assert seen == []
 
 
 def test_a_sliding_window_stores_only_what_is_new(local_site):

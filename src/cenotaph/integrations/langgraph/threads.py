@@ -38,6 +38,8 @@ class Thread(State):
         super().__init__(stream, horizon)
         self._by_key: dict[str, Saved] = {}
         self._last_gap: Gap | None = None
+        self._early: dict[int, NewEvent] = {}
+        """By version: own events that have overtaken an earlier one."""
         self._start_afresh(0)
 
     def _start_afresh(self, version: int) -> None:
@@ -55,6 +57,7 @@ class Thread(State):
             raise UnreadableError(*self.gap)
 
     def apply(self, event: Event) -> None:
+        self._early.pop(event.version, None)
         if event.type == DELETED:
             self._start_afresh(event.version)
         elif isinstance(why := self.damage.get(event.position), Unreadable):
@@ -73,15 +76,17 @@ class Thread(State):
     def wrote(self, version: int, event: NewEvent) -> None:
         """Take in an own event at once, for the next to build on. The stream's order has the last word.
 
-        It is read back only if it skips a version, or names someone new, who may be restricted.
+        It is read back only if it follows another writer's, or names someone new, who may be restricted.
         """
         with self.lock:
             if event.type == CHECKPOINT:
                 self._add(version, event.data)
-            if version == self.version + 1 and self.subjects.issuperset(event.subject or ()):
-                if event.type == WRITES:
-                    self._add_writes(event.data)
-                self.version = version
+            if version > self.version:
+                self._early[version] = event
+            while (due := self._early.pop(self.version + 1, None)) and self.subjects.issuperset(due.subject or ()):
+                if due.type == WRITES:
+                    self._add_writes(due.data)
+                self.version += 1
 
     def _add(self, version: int, data: dict[str, Any]) -> bool:
         """Take in a checkpoint, unless it was read already or its base is gone."""

@@ -56,8 +56,7 @@ def gather(caller: Caller, groups: Iterable[list[Event]]) -> Batch:
 
 
 def feed(caller: Caller, *, raw: bool) -> Feed:
-    tenant = caller.store.wiring()
-    return Feed(tenant.log, None) if raw else tenant.feed
+    return caller.store.wiring().feed_of(raw=raw)
 
 
 @serves(log.READ)
