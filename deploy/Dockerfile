@@ -1,4 +1,4 @@
-# From the root of a checkout: docker build --file deploy/Dockerfile --tag cenotaph:0.3.0 .
+# From the root of a checkout: docker build --file deploy/Dockerfile --tag cenotaph:0.3.1 .
 
 FROM python:3.11-slim-bookworm AS build
 WORKDIR /source

@@ -7,7 +7,7 @@ x-confined: &confined
 
 x-cenotaph: &cenotaph
   <<: *confined
-  image: cenotaph:0.3.0
+  image: cenotaph:0.3.1
   read_only: true
   tmpfs: [/tmp]
 

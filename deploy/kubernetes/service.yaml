@@ -37,7 +37,7 @@ spec:
         - {maxSkew: 1, topologyKey: kubernetes.io/hostname, whenUnsatisfiable: ScheduleAnyway, labelSelector: *selector}
       containers:
         - name: cenotaph
-          image: cenotaph:0.3.0
+          image: cenotaph:0.3.1
           ports:
             - {name: http, containerPort: 8400}
           env:

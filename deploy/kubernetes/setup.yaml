@@ -22,7 +22,7 @@ spec:
         seccompProfile: {type: RuntimeDefault}
       containers:
         - name: setup
-          image: cenotaph:0.3.0
+          image: cenotaph:0.3.1
           command: [sh, -ec]
           args:
             - |

@@ -215,6 +215,16 @@ def test_a_missing_folder_is_never_an_empty_one(keys, folder):
     assert not folder.exists()
 
 
+def test_an_interrupted_restore_gives_no_key_even_to_an_open_store(keys, folder):
+    made = keys.create("t", Scope.SUBJECT, 1)
+    assert keys.fetch("t", made) == made
+
+    (folder / "master.json").unlink()
+
+    with pytest.raises(KeyMissingError):
+        keys.fetch("t", made)
+
+
 def test_initialising_never_replaces_keys(keys, folder):
     keys.create("north", Scope.SUBJECT, 1)
     (folder / "master.json").unlink()

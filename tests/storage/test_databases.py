@@ -144,3 +144,14 @@ def test_rows_that_one_statement_cannot_take_are_committed_whole(site, store, mo
         writer.append("chat", [NewEvent("Said", "x" * 500, subject=f"person-{n}") for n in range(9)])
 
     assert store.verify(deep=True).events == 28
+
+
+def test_a_refused_write_does_not_cost_a_connection_its_prepared_statements(postgres):
+    with closing(schema.connect(postgres.new_database())) as database:
+        with database.transaction(1) as connection:
+            connection.execute("SELECT $1::bigint", [1])
+        with pytest.raises(NotFoundError), database.transaction(1) as connection:
+            connection.execute("CREATE TABLE undone ()")
+            raise NotFoundError("refused")
+
+        assert connection.execute("SELECT count(*), to_regclass('undone') FROM pg_prepared_statements") == [(1, None)]

@@ -87,3 +87,17 @@ def test_a_subscription_does_not_look_for_events_between_every_two_tombstones(lo
     with store.subscribe(follow=False, **topic) as events:
         assert [event.position for event in events] == wanted
     assert len(looks) == 5
+
+
+def test_a_link_that_is_made_between_two_tombstones_brings_the_alias_into_a_subscription(local_site):
+    store, wanted = local_site.create(), []
+    store.append("a", [NewEvent("Said", 0, subject="ada")])
+    for n in range(3):
+        wanted.append(store.append("b", [NewEvent("Said", n, subject="alias")]).position)
+        store.append("other", [NewEvent("Said", n, subject=f"u{n}")])
+        wanted.append(store.forget(f"u{n}", **WHY).position)
+
+    with store.subscribe(subject="ada", follow=False) as events:
+        assert [next(events).type, next(events).type] == ["Said", "$removal"]
+        store.privacy.subjects.link("ada", "alias", **WHY)
+        assert [event.position for event in events] == wanted[2:]

@@ -10,6 +10,7 @@ from cenotaph.audit import tree
 from cenotaph.audit.walk import Walked
 from cenotaph.errors import VerificationError
 from cenotaph.log.state import State
+from cenotaph.proofs import control
 from cenotaph.proofs.control import Completion, Removal
 from cenotaph.proofs.fold import Topic, lookup_of, topics
 from cenotaph.proofs.record import (
@@ -31,7 +32,7 @@ from cenotaph.storage.records import END
 
 _layout_of = itemgetter(7)
 _CACHED_LAYOUTS = 50_000
-_BEARING = (*KINDS, Removal.kind, Completion.kind)
+_IRRELEVANT = control.KINDS.keys() - {*KINDS, Removal.kind, Completion.kind}
 
 
 def _digests(parts: bytes) -> bytes | None:
@@ -77,10 +78,10 @@ class Removals:
                 self.pending.discard(body.removal)
 
     def _read_on(self) -> Iterator[tuple[Record, bytes]]:
-        """The signed records that bear on removals, each with the hash before it. The walk checks the others."""
+        """The signed records that may bear on removals, each with the hash before it. The walk checks the others."""
         for rows in self._state.records.pages(self._version, stream=SIGNED_CONTROL, payloads=False):
             records = [*map(to_record, rows)]
-            wanted = [record for record in records if record.type in _BEARING]
+            wanted = [record for record in records if record.type not in _IRRELEVANT]
             yield from zip(wanted, self._state.preceding(wanted), strict=True)
             self._version = records[-1].version
 

@@ -105,7 +105,7 @@ class LocalKeys(KeyStore):
         if not ids:
             return {}
         # A secret that authenticates is the right one, whatever others are doing. Any other answer needs the lock.
-        if keyring := self._keyring:
+        if (keyring := self._keyring) and os.access(self._master_file, os.R_OK):
             with suppress(OSError, CorruptError), FileIO(self._slots_file) as file:
                 found = Slots(file.fileno(), keyring).secrets(tenant, ids)
                 if Absent not in map(type, found.values()):

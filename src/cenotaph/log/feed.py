@@ -157,11 +157,12 @@ class Feed:
 
     def with_tombstones(self, query: Query, after: int, last: int) -> Iterator[list[Event]]:
         """`between`, and every tombstone in that range, whatever the query. Nothing is read ahead of its turn."""
-        upcoming = 0
+        upcoming = known = 0
         for record in self.log.records.scan(after, last + 1, type=TOMBSTONE):
-            if upcoming <= record.position:
+            # A link or an attribution can bring older events into a subject's query.
+            if (generation := self.log.view().generation) != known or upcoming <= record.position:
                 yield from self.between(query, after, record.position)
-                upcoming = self._next_position(query, record.position, last)
+                upcoming, known = self._next_position(query, record.position, last), generation
             yield [self._tombstone(record)]
             after = record.position
         yield from self.between(query, after, last)
