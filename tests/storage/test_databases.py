@@ -147,11 +147,15 @@ def test_rows_that_one_statement_cannot_take_are_committed_whole(site, store, mo
 
 
 def test_a_refused_write_does_not_cost_a_connection_its_prepared_statements(postgres):
+    def refused():
+        with database.transaction(1) as connection:
+            connection.execute("CREATE TABLE undone ()")
+            raise NotFoundError("refused")
+
     with closing(schema.connect(postgres.new_database())) as database:
         with database.transaction(1) as connection:
             connection.execute("SELECT $1::bigint", [1])
-        with pytest.raises(NotFoundError), database.transaction(1) as connection:
-            connection.execute("CREATE TABLE undone ()")
-            raise NotFoundError("refused")
+        with pytest.raises(NotFoundError):
+            refused()
 
         assert connection.execute("SELECT count(*), to_regclass('undone') FROM pg_prepared_statements") == [(1, None)]
