@@ -1,5 +1,6 @@
 """A store that has been in use: many people, and many of each thing that officers and approvers leave behind."""
 
+import statistics
 import tempfile
 import time
 from collections import deque
@@ -81,7 +82,7 @@ def measure(home, url, runs=3):
             with Store.open(home) as store:
                 _, work, count = [*rows(store, run)][at]
                 times.append(seconds(lambda _, work=work: work()))
-        median = sorted(times)[runs // 2]
+        median = statistics.median(times)
         yield name, f"{count / median:,.0f}/s" if count else f"{1000 * median:,.0f} ms"
 
 

@@ -225,11 +225,10 @@ def test_a_turn_costs_the_same_however_long_the_conversation_is(local_site, monk
 
     monkeypatch.setattr(store, "read", read)
     graph, costs = chat(saver_on(store, serde=Counting())), []
-    config = thread()
     for _ in range(30):
         calls.clear()
         start = store.version("langgraph/t")
-        say(graph, "Hello " * 50, config, durability="sync")
+        say(graph, "Hello " * 50, durability="sync")
         costs.append((dict(calls), sum(len(json.dumps(event.data)) for event in store.read("langgraph/t", start))))
 
     assert costs[-1][0] == costs[4][0]

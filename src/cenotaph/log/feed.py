@@ -115,14 +115,18 @@ class Feed:
         schemas, wanted = self.schemas, query.types
         if schemas is None:
             return ([event] for event in reader.read(self.log, query))
-        types = None if wanted is None else schemas.sources(wanted)
         limit = query.limit if wanted is None and not schemas.drops_events else None
-        stored = reader.read(self.log, replace(query, types=types, limit=limit))
+        stored = reader.read(self.log, self._as_stored(query, limit))
         groups: Iterator[list[Event]] = map(schemas.upcast, stored)
         if wanted is not None or query.backwards:
             order = -1 if query.backwards else 1
             groups = ([each for each in group[::order] if wanted is None or each.type in wanted] for group in groups)
         return islice(filter(None, groups), query.limit)
+
+    def _as_stored(self, query: Query, limit: int | None) -> Query:
+        """The query for the records that may read as this one's types."""
+        types = query.types if query.types is None or self.schemas is None else self.schemas.sources(query.types)
+        return replace(query, types=types, limit=limit)
 
     def between(self, query: Query, after: int, last: int) -> Iterator[list[Event]]:
         """`groups`, bounded by positions even where the query has a stream."""
@@ -136,8 +140,7 @@ class Feed:
 
     def _next_position(self, query: Query, after: int, last: int) -> int:
         """No event of the query lies between `after` and this."""
-        types = query.types if query.types is None or self.schemas is None else self.schemas.sources(query.types)
-        for _, rows in select(self.log, replace(self._within(query, after, last), types=types, limit=1)):
+        for _, rows in select(self.log, self._as_stored(self._within(query, after, last), limit=1)):
             return int(rows[0][0])
         return last + 1
 

@@ -205,13 +205,8 @@ def _kinds(
 
 def actor_names(view: View, actors: Collection[int]) -> dict[int, str | Unreadable | None]:
     if wanted := [actor for actor in actors if actor and (ACTING, actor) not in view.memo]:
-        # An actor whose keys are all erased is named by their first record, which leads to the tombstone.
-        holders = {
-            actor: next((key.record.position for key in reversed(keys) if key.purpose == ACTING), actor)
-            for actor, keys in view.state.keys_of(wanted).items()
-        }
-        labels = view.labels(holders.values())
-        view.memo |= {(ACTING, actor): labels[position] for actor, position in holders.items()}
+        called = view.names_of(wanted, lambda key: key.purpose == ACTING)
+        view.memo |= {(ACTING, actor): name for actor, name in called.items()}
     return {0: None} | {actor: view.memo[ACTING, actor] for actor in actors if actor}
 
 

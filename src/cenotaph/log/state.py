@@ -248,7 +248,7 @@ class State:
 
     def replacements(self, record: Record, index: int) -> list[Record]:
         """The records that have taken a part's place, oldest first."""
-        self.key(record.shape.parts[index][0])
+        self.key(record.shape.parts[index][0])  # Looking a key up is what adds its records to `replaced`.
         if record.id not in self.replaced:
             return []
         topic = Topic.REPLACED.of(record.id)

@@ -4,7 +4,7 @@ A view is dropped whole when a signed record arrives, so nothing cached in it ou
 """
 
 import time
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from functools import cached_property
 from hashlib import sha256
 from itertools import chain, filterfalse
@@ -255,10 +255,15 @@ class View:
     def name_of(self, subject: int) -> str | Unreadable:
         return self.names_of([subject])[subject]
 
-    def names_of(self, subjects: Collection[int]) -> dict[int, str | Unreadable]:
-        """Each of a subject's keys seals their name, so it lasts as long as any of them."""
+    def names_of(
+        self, subjects: Collection[int], serves: Callable[[Key], bool] = lambda key: not key.lost
+    ) -> dict[int, str | Unreadable]:
+        """Each of a subject's keys seals their name, so it lasts as long as any of them that `serves`.
+
+        With none left it is read from their first record, which leads to the tombstone.
+        """
         holders = {
-            subject: next((key.record.position for key in reversed(keys) if not key.lost), subject)
+            subject: next((key.record.position for key in reversed(keys) if serves(key)), subject)
             for subject, keys in self.state.keys_of(subjects).items()
         }
         labels = self.labels(holders.values())

@@ -176,7 +176,7 @@ def _copy(value: Any) -> Any:
 
 
 def _prefixes(path: Path) -> list[Path]:
-    return [path] if len(path) == 1 else [path[:length] for length in range(1, len(path) + 1)]
+    return [path[:length] for length in range(1, len(path) + 1)]
 
 
 def _places(data: Any, path: str) -> list[tuple[dict[str, Any], Path, str]]:

@@ -98,7 +98,10 @@ class Records:
             probes = range(high, low, (low - high) // _PROBES)
             found = self._listing((statements.probe, name, bool(stream)), probes, stream=stream)
             later = sum(each >= value for (each,) in found)
-            low, high = probes[later] if later < len(probes) else low, probes[later - 1] - 1 if later else high
+            if later:
+                high = probes[later - 1] - 1
+            if later < len(probes):
+                low = probes[later]
         return low
 
     def version(self, stream: int) -> int:
@@ -137,7 +140,7 @@ class Records:
             **filters,
             **listed,
         )
-        if not payloads or all(map(_parts_of, rows)):
+        if None not in map(_parts_of, rows):
             return rows, len(rows) == limit
         filled = self._with_large_parts(rows)
         return filled, len(filled) < len(rows) or len(rows) == limit
